@@ -1,0 +1,1 @@
+"""Types, formats and rules of batonlog. Nothing here does I/O or reads a clock."""

@@ -1,0 +1,1 @@
+"""The running product: broker, aggregator, projector, web server and command line."""

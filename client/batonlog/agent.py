@@ -1,0 +1,211 @@
+"""The front door: one agent's connection to its workspace."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from types import TracebackType
+from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
+
+import msgspec
+
+from batonlog.credentials import Address, PathLike
+from batonlog.encoding import EventLike, event_bytes, new_id, sendable, to_json
+from batonlog.errors import Pending, Refused, Unreachable, error_for
+from batonlog.handoff import Handoff
+from batonlog.session import Session
+from batonlog.watching import Watcher
+from batonlog.worker import Handler, HandlerOptions, Worker, run_until_signalled
+from batonlog_events import events
+from batonlog_events import protocol as p
+from batonlog_events.brief import Brief, Scope
+from batonlog_events.verdict import Verdict
+
+Answer = TypeVar("Answer")
+Function = TypeVar("Function", bound=Handler)
+
+_CONNECT_SECONDS = 5.0
+
+
+class OfferTerms(TypedDict, total=False):
+    case: str
+    scope: Sequence[Scope | Mapping[str, str]]
+    accept_within: float
+    complete_within: float
+    escalate_to: Sequence[str]
+    fallback: Literal["return", "abort"]
+    max_hops: int
+    attempts: int
+    backoff: float
+    parent: str
+    parent_epoch: int
+    trace: str
+
+
+class Agent:
+    """`Agent("writer")` beside its workspace's folder; `Agent(url=..., creds=...)` elsewhere.
+
+    `timeout` is how long a call waits for its verdict before it raises `Pending`.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        url: str | None = None,
+        creds: PathLike | None = None,
+        data: PathLike | None = None,
+        ca: PathLike | None = None,
+        timeout: float = 30.0,
+    ) -> None:
+        self.address = Address(name, url, creds, data, ca)
+        self.timeout = timeout
+        self._connection: tuple[Session, Watcher] | None = None
+        self._connecting: asyncio.Lock | None = None
+        self._handler: tuple[Handler, HandlerOptions] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.address.name or self.address.credentials().name
+
+    async def __aenter__(self) -> Self:
+        await self.connect()
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        await self.close()
+
+    async def connect(self, patience: float = _CONNECT_SECONDS) -> tuple[Session, Watcher]:
+        """Every call does this if need be."""
+        self._connecting = self._connecting or asyncio.Lock()
+        async with self._connecting:
+            if self._connection is None:
+                self.address.urls()
+                session = Session(self.address)
+                await session.link.open(min(patience, self.timeout))
+                self._connection = session, Watcher(session)
+        return self._connection
+
+    async def close(self) -> None:
+        connection, self._connection, self._connecting = self._connection, None, None
+        if connection is not None:
+            session, watcher = connection
+            watcher.close(Unreachable("the agent has been closed"))
+            await session.close()
+
+    async def offer(
+        self,
+        to: str,
+        brief: Brief | Mapping[str, Any],
+        *,
+        id: str | None = None,
+        **terms: Unpack[OfferTerms],
+    ) -> Handoff:
+        """Offers work to an agent or to `role:NAME`.
+
+        With an `id` of your own this is safe to repeat, also from a restarted process: the same
+        offer is the same handoff, and any other raises `Conflict`.
+        """
+        session, watcher = self._connection or await self.connect()
+        event_id = new_id()
+        handoff = Handoff(self, watcher, watch := watcher.watch(event_id if id is None else id))
+        fields: Any = terms
+        event = events.Offer(id=event_id, handoff=watch.id, to=to, brief=sendable(brief), **fields)
+        try:
+            verdict = (await session.submit(to_json(event), self.timeout)).verdict
+        except Pending as pending:
+            pending.add_note(f"For an offer, that is: offer it again with id={watch.id!r}.")
+            pending.id = watch.id
+            raise
+        if verdict.outcome != "applied":
+            raise error_for(verdict)
+        if not verdict.duplicate:
+            watcher.expect_pushes(watch)
+        handoff.verdict = verdict
+        return handoff
+
+    async def handoff(self, id: str) -> Handoff:
+        """A handoff that was offered earlier, perhaps by another process."""
+        _, watcher = self._connection or await self.connect()
+        return Handoff(self, watcher, watcher.watch(id))
+
+    async def publish(self, event: EventLike, *, timeout: float | None = None) -> Verdict:
+        """Sends any event and returns its verdict, also a refusal. Silence raises `Pending`."""
+        try:
+            return (await self.submit(event, timeout=timeout)).verdict
+        except Refused as refused:
+            return refused.verdict
+
+    async def apply(self, event: EventLike, *, timeout: float | None = None) -> Verdict:
+        """Like `publish`, but a refusal raises."""
+        verdict = (await self.submit(event, timeout=timeout)).verdict
+        if verdict.outcome != "applied":
+            raise error_for(verdict)
+        return verdict
+
+    async def submit(self, event: EventLike, *, timeout: float | None = None) -> p.Answered:
+        """The verdict together with the tasks that an accept has won."""
+        session, _ = self._connection or await self.connect()
+        answered: p.Answered = await session.submit(event_bytes(event), timeout or self.timeout)
+        return answered
+
+    async def store(self, event: EventLike) -> None:
+        """Returns once JetStream has the event on disk, without waiting for its verdict."""
+        session, _ = self._connection or await self.connect()
+        await session.submit(event_bytes(event), self.timeout, waits=False)
+
+    async def query(
+        self,
+        query: p.Query,
+        type: type[Answer],
+        *,
+        timeout: float | None = None,
+        repeat_seconds: float = 1.0,
+    ) -> Answer:
+        session, _ = self._connection or await self.connect()
+        answer = await session.query(to_json(query), timeout or self.timeout, repeat_seconds)
+        return msgspec.json.decode(answer, type=type)
+
+    async def show(self, id: str) -> p.HandoffView:
+        view = await self.query(p.ShowQuery(id), p.HandoffView)
+        msgspec.structs.force_setattr(view.brief, "author", view.author)
+        return view
+
+    async def inbox(self, limit: int = 1000) -> list[p.InboxItem]:
+        return await self.query(p.InboxQuery(limit), list[p.InboxItem])
+
+    async def sql(self, query: str, *, timeout: float | None = None) -> list[dict[str, Any]]:
+        """Rows of a read-only query on the projections. For auditors and admin."""
+        request = p.AuditQuery({"op": "sql", "sql": query})
+        answer = await self.query(request, p.Rows, timeout=timeout, repeat_seconds=0)
+        return [dict(zip(answer.columns, row, strict=True)) for row in answer.rows]
+
+    def handler(
+        self, function: Handler | None = None, /, **options: Unpack[HandlerOptions]
+    ) -> Callable[[Function], Function]:
+        """Names the function, async or plain, that does this agent's work. It gets a `Task`."""
+
+        def register(function: Any) -> Any:
+            if self._handler is not None:
+                raise ValueError("an agent has one handler; branch on the brief inside it")
+            self._handler = function, options
+            return function
+
+        return register if function is None else register(function)
+
+    def worker(self) -> Worker:
+        if self._handler is None:
+            raise ValueError("name a function with `@agent.handler()` first")
+        function, options = self._handler
+        return Worker(self, function, **options)
+
+    async def serve(self) -> None:
+        """Works in the running event loop until cancelled, then gives back what it holds."""
+        await self.worker().serve()
+
+    def run(self) -> None:
+        """Works until SIGTERM or Ctrl-C, then finishes or gives back what it holds."""
+        run_until_signalled(self.worker())

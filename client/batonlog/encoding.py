@@ -1,0 +1,96 @@
+"""Between Python values and JSON: event IDs, and payloads of the user's own types."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Mapping
+from itertools import count
+from typing import Any
+
+import msgspec
+
+from batonlog.errors import Mismatch, refusal
+from batonlog_events.brief import ReceivedBrief
+from batonlog_events.events import Base
+
+EventLike = Base | Mapping[str, Any] | bytes | str
+
+
+class _Ids:
+    """Time-ordered, and unique without a system call for each."""
+
+    def __init__(self) -> None:
+        self.reseed()
+        os.register_at_fork(after_in_child=self.reseed)
+
+    def reseed(self) -> None:
+        self._numbers, self._process = count(), os.urandom(7).hex()
+
+    def __call__(self) -> str:
+        milliseconds = time.time_ns() // 1_000_000
+        return f"{milliseconds:012x}{next(self._numbers) & 0xFFFFFF:06x}{self._process}"
+
+
+new_id = _Ids()
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"a value of type {type(value).__name__} can't be sent as JSON")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain).encode
+
+
+def to_json(value: Any) -> bytes:
+    try:
+        data = _encode(value)
+        if b"null" in data:
+            # msgspec writes NaN and infinity as null, which would change the content unnoticed.
+            plain = msgspec.to_builtins(value, enc_hook=_plain, builtin_types=(), str_keys=True)
+            json.dumps(plain, allow_nan=False)
+    except RecursionError:
+        raise refusal("too_deep", "the value is nested too deeply to be sent") from None
+    except (TypeError, ValueError) as error:
+        raise refusal("invalid_json", f"the value can't be sent as JSON: {error}") from None
+    return data
+
+
+def event_bytes(event: EventLike) -> bytes:
+    """Adds an ID where there is none. Text is otherwise sent as it is, even if it is broken."""
+    if isinstance(event, Base):
+        return to_json(event)
+    if isinstance(event, Mapping):
+        return to_json(event if "id" in event else {"id": new_id(), **event})
+    body = (event.encode(errors="surrogatepass") if isinstance(event, str) else event).strip()
+    try:
+        fields = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+    except (ValueError, RecursionError):
+        return body
+    if "id" in fields:
+        return body
+    return b'{"id":"%s"%s%s' % (new_id().encode(), b"," if fields else b"", body[1:])
+
+
+def sendable(brief: Any) -> Any:
+    return brief.restated() if isinstance(brief, ReceivedBrief) else brief
+
+
+def _uses_pydantic(kind: Any) -> bool:
+    return hasattr(kind, "model_validate") or any(
+        map(_uses_pydantic, getattr(kind, "__args__", ()))
+    )
+
+
+def converted(value: Any, kind: Any) -> Any:
+    """A JSON value as a msgspec struct, dataclass, pydantic model or any type that they take."""
+    try:
+        if _uses_pydantic(kind):
+            return sys.modules["pydantic"].TypeAdapter(kind).validate_json(_encode(value))
+        return msgspec.json.decode(_encode(value), type=kind)
+    except ValueError as error:
+        raise Mismatch(f"not a valid {getattr(kind, '__name__', kind)}: {error}") from None

@@ -1,0 +1,212 @@
+"""A handoff as its holder has it."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, Unpack
+
+import msgspec
+from msgspec.structs import force_setattr
+
+from batonlog.encoding import new_id, sendable, to_json
+from batonlog.errors import Lost, Refused, refusal
+from batonlog.handoff import Handoff
+from batonlog_events import events
+from batonlog_events.brief import Brief, Claim, Source, SourceVersion
+from batonlog_events.facts import HELD
+from batonlog_events.limits import ID_LENGTH_MAX, Version
+from batonlog_events.protocol import Alert, Assignment, Change, HandoffView
+from batonlog_events.values import digest_of
+from batonlog_events.verdict import Verdict
+
+if TYPE_CHECKING:
+    from batonlog.agent import Agent, OfferTerms
+
+Payload = TypeVar("Payload")
+FOR_EVER = float("inf")
+# News comes by push; looking again only makes up for a lost one.
+_LOOK_AGAIN_SECONDS = 2.0
+
+
+class Evidence(TypedDict, total=False):
+    open_points: Sequence[str]
+    sources: Sequence[Source]
+    claims: Sequence[Claim]
+
+
+@dataclass(frozen=True)
+class Result:
+    """Return this from a handler to mark the result as a draft, or to add evidence."""
+
+    value: Any
+    draft: bool = False
+    open_points: Sequence[str] = ()
+    sources: Sequence[Source] = ()
+    claims: Sequence[Claim] = ()
+
+    @property
+    def evidence(self) -> Evidence:
+        return {"open_points": self.open_points, "sources": self.sources, "claims": self.claims}
+
+
+class Task(Generic[Payload]):
+    """Its calls wait out any outage: the handoff's deadlines bound them, not a timeout."""
+
+    def __init__(self, agent: "Agent", assignment: Assignment) -> None:
+        self.agent, self.assignment = agent, assignment
+        self.id, self.epoch, self.brief = assignment.handoff, assignment.epoch, assignment.brief
+        force_setattr(self.brief, "author", assignment.author)
+        self.payload: Payload = self.brief.payload
+        # What the service has told the holder since it accepted.
+        self.alerts: list[Alert] = []
+        # Why the holder must stop, once it must.
+        self.lost: Lost | None = None
+        # It has been forwarded, so there is nothing left to complete.
+        self.passed_on = False
+        self.renewed_at = time.monotonic()
+        self._news: asyncio.Event | None = None
+        self._delegations: Counter[str] | None = None
+
+    def __repr__(self) -> str:
+        return f"Task({self.id!r}, epoch={self.epoch})"
+
+    @property
+    def sender(self) -> str:
+        """Who signed the offer."""
+        return self.assignment.author
+
+    @property
+    def case(self) -> str:
+        return self.assignment.case
+
+    @property
+    def attempt(self) -> int:
+        return self.assignment.attempt
+
+    @property
+    def cancelled(self) -> bool:
+        """A plain handler can't be interrupted, so in long loops it should look here."""
+        return self.lost is not None
+
+    async def progress(self, note: str | None = None, **evidence: Unpack[Evidence]) -> None:
+        await self.send(events.Progress, note=note, **evidence)
+        if evidence:
+            await self.refresh()
+
+    async def ask(self, text: str) -> str:
+        """Asks the sender, and waits for the answer."""
+        await self.send(events.Ask, text=text)
+        view = await self.until(lambda view: view.state != "waiting")
+        return next(line.text for line in reversed(view.dialogue) if line.kind == "answer")
+
+    async def forward(self, to: str, next_step: str, **evidence: Unpack[Evidence]) -> None:
+        """Offers the work onward. Return from the handler after this."""
+        self.passed_on = True
+        try:
+            await self.send(events.Forward, to=to, next_step=next_step, **evidence)
+        except Refused as refused:
+            self.passed_on = refused.code == "hop_limit"
+            raise
+
+    async def delegate(
+        self, to: str, brief: Brief, *, key: str | None = None, **terms: Unpack["OfferTerms"]
+    ) -> Handoff:
+        """Offers a child handoff. A later holder that makes the same call gets the same child.
+
+        A child is known by `key`, or else by its content and how often that was delegated before.
+        """
+        self._require_held()
+        if key is None:
+            self._delegations = self._delegations or Counter()
+            content = {name: value for name, value in terms.items() if name != "trace"}
+            digest = digest_of(msgspec.json.decode(to_json([to, sendable(brief), content])))[:16]
+            self._delegations[digest] += 1
+            key = f"{digest}-{self._delegations[digest]}"
+        child = f"{self.id}/{key}"
+        if len(child) > ID_LENGTH_MAX:
+            child = f"{child[:160]}~{digest_of(self.id, key)}"
+        terms["parent"], terms["parent_epoch"] = self.id, self.epoch
+        while True:
+            # The child's ID makes the repeat safe.
+            with suppress(TimeoutError):
+                return await self.agent.offer(to, brief, id=child, **terms)
+
+    async def recheck(self, uri: str, version: Version, holds: bool) -> None:
+        """Pins a source's current version. Unless its claims still hold, they become drafts."""
+        await self.send(events.Recheck, uri=uri, version=version, holds=holds)
+        await self.refresh()
+
+    async def confirm(self, claim: str, sources: Sequence[SourceVersion]) -> None:
+        cited = [SourceVersion(source.uri, source.version) for source in sources]
+        await self.send(events.Confirm, claim=claim, sources=cited)
+        await self.refresh()
+
+    async def dispute(self, claim: str, reason: str) -> None:
+        await self.send(events.Dispute, claim=claim, reason=reason)
+        await self.refresh()
+
+    async def settle(self, point: str, reason: str) -> None:
+        await self.send(events.Settle, point=point, reason=reason)
+        await self.refresh()
+
+    async def refresh(self) -> HandoffView:
+        """Brings `brief` up to date, with what children and other parties have added."""
+        while True:
+            self._require_held()
+            with suppress(TimeoutError):
+                view = await self.agent.show(self.id)
+                break
+        if view.epoch != self.epoch or view.state not in HELD:
+            self.lose(f"it is {view.state} at epoch {view.epoch}")
+            self._require_held()
+        self.brief = view.brief
+        return view
+
+    async def until(self, condition: Callable[[HandoffView], object]) -> HandoffView:
+        """Waits until the handoff is as the condition wants it."""
+        while True:
+            news = self.expect_news()
+            if condition(view := await self.refresh()):
+                return view
+            await self.pause(news)
+
+    def expect_news(self) -> asyncio.Event:
+        """Set by the next change or alert. Call it before looking, so that none slips past."""
+        if self._news is None or self._news.is_set():
+            self._news = asyncio.Event()
+        return self._news
+
+    async def pause(self, news: asyncio.Event) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(news.wait(), _LOOK_AGAIN_SECONDS)
+        self._require_held()
+
+    async def send(self, kind: type[events.OnHandoff], /, **fields: Any) -> Verdict:
+        """Publishes an event as this handoff's holder. A refusal raises."""
+        self._require_held()
+        event = kind(id=new_id(), handoff=self.id, **{"epoch": self.epoch, **fields})
+        try:
+            return await self.agent.apply(event, timeout=FOR_EVER)
+        except Lost as lost:
+            self.lost = lost
+            raise
+
+    def hear(self, news: Change | Alert) -> None:
+        if isinstance(news, Alert):
+            self.alerts.append(news)
+        elif news.epoch > self.epoch or (news.epoch == self.epoch and news.state not in HELD):
+            self.lose(f"it is {news.state}" + (f": {news.reason}" if news.reason else ""))
+        if self._news is not None:
+            self._news.set()
+
+    def lose(self, cause: str) -> None:
+        lost = refusal("stale_epoch", f"you no longer hold the handoff {self.id!r}: {cause}")
+        assert isinstance(lost, Lost)
+        self.lost = self.lost or lost
+
+    def _require_held(self) -> None:
+        if self.lost is not None:
+            raise self.lost

@@ -1,0 +1,91 @@
+"""Between event loops and threads."""
+
+import asyncio
+import contextvars
+import gc
+import queue
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+import uvloop
+
+Value = TypeVar("Value")
+Arguments = ParamSpec("Arguments")
+
+
+def run_loop(main: Coroutine[Any, Any, Value]) -> Value:
+    # What has been imported stays for good; without this every full collection scans it again.
+    gc.freeze()
+    return uvloop.run(main)
+
+
+class Threads:
+    """Runs plain functions. Unlike an executor's, a stuck thread can't keep the process alive."""
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._started = self._busy = 0
+
+    def call(self, function: Callable[..., Value], *arguments: Any) -> asyncio.Future[Value]:
+        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+        future: asyncio.Future[Value] = loop.create_future()
+
+        def settle(setter: Callable[[Any], None], outcome: Any) -> None:
+            self._busy -= 1
+            if not future.done():
+                setter(outcome)
+
+        def job() -> None:
+            outcome: tuple[Callable[[Any], None], Any]
+            try:
+                outcome = future.set_result, context.run(function, *arguments)
+            except StopIteration as error:
+                outcome = future.set_exception, RuntimeError(repr(error))
+            except BaseException as error:
+                outcome = future.set_exception, error
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(settle, *outcome)
+
+        self._busy += 1
+        if self._busy > self._started:
+            self._started += 1
+            threading.Thread(target=self._work, name="batonlog handler", daemon=True).start()
+        self._jobs.put(job)
+        return future
+
+    def close(self) -> None:
+        for _ in range(self._started):
+            self._jobs.put(None)
+        self._started = 0
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            job()
+
+
+class Facade(Protocol):
+    """Stands in, for code without asyncio, for an object that lives in an event loop."""
+
+    _inner: Any
+    _loop: asyncio.AbstractEventLoop
+
+
+def wait_for(call: Coroutine[Any, Any, Value], loop: asyncio.AbstractEventLoop) -> Value:
+    future = asyncio.run_coroutine_threadsafe(call, loop)
+    try:
+        return future.result()
+    except KeyboardInterrupt:
+        future.cancel()
+        raise
+
+
+def blocking(
+    method: Callable[Concatenate[Any, Arguments], Coroutine[Any, Any, Value]],
+) -> Callable[Concatenate[Facade, Arguments], Value]:
+    def call(self: Facade, /, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Value:
+        return wait_for(method(self._inner, *arguments, **keywords), self._loop)
+
+    call.__name__, call.__doc__ = method.__name__, method.__doc__
+    return call

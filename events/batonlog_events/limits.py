@@ -1,0 +1,36 @@
+"""Every stated limit, and the field types that carry one."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+MIB = 1024 * 1024
+
+EVENT_BYTES_MAX = MIB
+EVENT_DEPTH_MAX = 64
+MESSAGE_BYTES_MAX = 2 * MIB
+MESSAGE_EVENTS_MAX = 1000
+# A record is cut here; the entry that crosses the line still joins it.
+RECORD_BYTES_TARGET = MIB
+# Above the largest record: the target, one event, and a whole handoff's evidence as facts.
+BROKER_PAYLOAD_BYTES_MAX = 32 * MIB
+EVIDENCE_BYTES_MAX = 8 * MIB
+DOCUMENT_BYTES_MAX = 256 * MIB
+ACCEPT_COUNT_MAX = 1000
+ANSWER_BYTES_TARGET = 4 * MIB
+ID_LENGTH_MAX = 256
+GO_SECONDS_MAX = 30.0
+GRACE_MS_MAX = 30_000
+
+# `\Z`, because `$` would let a trailing newline through.
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
+
+Id = Annotated[str, Meta(min_length=1, max_length=ID_LENGTH_MAX)]
+Name = Annotated[str, Meta(pattern=rf"^{NAME_PATTERN}\Z")]
+Address = Annotated[str, Meta(min_length=1, max_length=ID_LENGTH_MAX)]
+Uri = Annotated[str, Meta(min_length=1, max_length=8192)]
+Text = Annotated[str, Meta(min_length=1)]
+Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Seconds = Annotated[float, Meta(gt=0, le=10 * 366 * 86400)]
+Version = Annotated[str, Meta(min_length=1, max_length=1024)] | Count

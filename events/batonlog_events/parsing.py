@@ -1,0 +1,114 @@
+"""From an event's bytes to a typed event, or to the reason why they are not one."""
+
+import json
+from collections import Counter
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from batonlog_events.events import EVENT_TYPES, Event
+from batonlog_events.limits import EVENT_BYTES_MAX, EVENT_DEPTH_MAX, ID_LENGTH_MAX
+from batonlog_events.verdict import Refusal, shown
+
+_MESSAGE_LENGTH_MAX = 400
+
+
+class Heading(Struct, gc=False):
+    """What can be told of an event, even of one that is not valid."""
+
+    id: Any = None
+    type: Any = None
+    handoff: Any = None
+
+
+_decode_event = msgspec.json.Decoder(Event).decode
+_decode_heading = msgspec.json.Decoder(Heading).decode
+_encode = msgspec.json.Encoder().encode
+
+
+def parse_event(body: bytes) -> Event:
+    check_size(body)
+    try:
+        event: Event = _decode_event(body)
+        # Bytes that our own encoder would write can hold no key twice.
+        plain = _encode(event) == body
+        if not plain or body.count(b"[") + body.count(b"{") > EVENT_DEPTH_MAX:
+            _check_depth(json.loads(body, object_pairs_hook=_unique_keys, parse_float=Decimal))
+    except RecursionError:
+        raise _too_deep() from None
+    except msgspec.ValidationError as error:
+        raise _invalid(body, error) from None
+    except (ValueError, ArithmeticError) as error:
+        raise _not_json(error) from None
+    return event
+
+
+def check_size(body: bytes) -> None:
+    if len(body) > EVENT_BYTES_MAX:
+        raise Refusal(
+            "too_large",
+            f"the event is too large: {len(body):,} bytes, over the limit of {EVENT_BYTES_MAX:,}; "
+            "put large content in a document",
+        )
+
+
+def heading_of(body: bytes) -> Heading:
+    """The event's ID, type and handoff, each None unless it is usable text."""
+    try:
+        heading = _decode_heading(body)
+    except (ValueError, RecursionError):
+        return Heading()
+    return Heading(*map(_usable, msgspec.structs.astuple(heading)))
+
+
+def _usable(value: Any) -> str | None:
+    return value if isinstance(value, str) and 0 < len(value) <= ID_LENGTH_MAX else None
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    # Parsers disagree on which of two equal keys counts, so an auditor could read another
+    # amount than the gate did.
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise Refusal("duplicate_key", f"the key {shown(key)} appears twice in one object")
+    return value
+
+
+def _check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(EVENT_DEPTH_MAX):
+        level = [
+            item
+            for container in level
+            for item in (container.values() if isinstance(container, dict) else container)
+            if isinstance(item, dict | list)
+        ]
+        if not level:
+            return
+    raise _too_deep()
+
+
+def _too_deep() -> Refusal:
+    return Refusal("too_deep", f"the event is nested more than {EVENT_DEPTH_MAX} levels deep")
+
+
+def _not_json(error: Exception) -> Refusal:
+    cause = "it is not UTF-8 text" if isinstance(error, UnicodeError) else str(error)
+    return Refusal("invalid_json", f"the event is not valid JSON: {cause[:_MESSAGE_LENGTH_MAX]}")
+
+
+def _invalid(body: bytes, error: msgspec.ValidationError) -> Refusal:
+    # A typed decoder stops at the first mismatch, which may only be a symptom of broken JSON.
+    try:
+        msgspec.json.decode(body)
+    except RecursionError:
+        return _too_deep()
+    except ValueError as syntax_error:
+        return _not_json(syntax_error)
+    message = str(error)[:_MESSAGE_LENGTH_MAX]
+    if message.endswith("`$.type`"):
+        message += f"; the event types are {', '.join(EVENT_TYPES)}"
+    return Refusal("invalid_event", message)

@@ -1,0 +1,91 @@
+"""The DuckDB file. Rows and the head that they reach are committed together."""
+
+from hashlib import sha256
+from importlib.resources import files
+from pathlib import Path
+
+import duckdb
+import msgspec
+import pyarrow as pa
+
+from batonlog_events.ledger import Head
+from batonlog_projections.rows import SCHEMAS
+
+# These make the tables and views that auditors use, in this order.
+_DEFINITIONS = ("handoffs",)
+_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "checkpoint_threshold": "256MB",
+}
+
+
+def sql_file(name: str) -> str:
+    return files("batonlog_projections").joinpath("sql", f"{name}.sql").read_text()
+
+
+def _stored_name(table: str) -> str:
+    return f"log.{table}" if table.startswith("fact_") else table
+
+
+class Outdated(Exception):
+    """The file has other tables than this version makes. Delete it, and project again."""
+
+
+class Projections:
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._advance = sql_file("advance_handoffs")
+        definitions = "".join(map(sql_file, _DEFINITIONS))
+        layout = sha256(f"{SCHEMAS}{definitions}{self._advance}".encode()).hexdigest()
+        self.db = duckdb.connect(path, config=_SETTINGS)
+        try:
+            self.db.execute(
+                "SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false;"
+                "SET lock_configuration = true"
+            )
+            if not self.db.execute("FROM duckdb_tables()").fetchone():
+                self._create(definitions, layout)
+            [(stored_layout, head)] = self.db.execute("FROM log.head").fetchall()
+            if stored_layout != layout:
+                raise Outdated(f"{path} was made by another version")
+        except BaseException:
+            self.db.close()
+            raise
+        self.head = msgspec.msgpack.decode(head, type=Head)
+
+    @staticmethod
+    def delete(path: Path) -> None:
+        for suffix in (".wal", ""):
+            path.with_name(path.name + suffix).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        self.db.close()
+
+    def commit(self, tables: dict[str, pa.Table], head: Head) -> None:
+        with self.db.cursor() as db:
+            db.begin()
+            for name, table in tables.items():
+                db.register(f"new_{name}", table)
+                db.execute(f"INSERT INTO {_stored_name(name)} FROM new_{name}")
+            if "fact_moved" in tables:
+                if "fact_opened" not in tables:
+                    db.register("new_fact_opened", SCHEMAS["fact_opened"].empty_table())
+                db.execute(self._advance)
+            db.execute("UPDATE log.head SET head = ?", [msgspec.msgpack.encode(head)])
+            db.commit()
+        self.head = head
+
+    def _create(self, definitions: str, layout: str) -> None:
+        with self.db.cursor() as db:
+            db.begin()
+            db.execute("CREATE SCHEMA log; CREATE TABLE log.head (layout VARCHAR, head BLOB)")
+            db.execute(
+                "INSERT INTO log.head VALUES (?, ?)", [layout, msgspec.msgpack.encode(Head())]
+            )
+            for name, schema in SCHEMAS.items():
+                db.register("shape", schema.empty_table())
+                db.execute(f"CREATE TABLE {_stored_name(name)} AS FROM shape")
+            db.execute(definitions)
+            db.commit()

@@ -1,0 +1,134 @@
+"""Records as Arrow tables: one of events, and one for each kind of fact, with its fields."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, get_args
+
+import msgspec
+import pyarrow as pa
+from msgspec import inspect
+from msgspec.structs import astuple
+
+from batonlog_events.facts import Fact
+from batonlog_events.ledger import SERVICE, Record
+
+_TIME = pa.timestamp("ms", "UTC")
+EVENTS = pa.schema(
+    {
+        "seq": pa.int64(),
+        "time": _TIME,
+        "record": pa.int64(),
+        "author": pa.string(),
+        "id": pa.string(),
+        "type": pa.string(),
+        "handoff": pa.string(),
+        "outcome": pa.string(),
+        "duplicate": pa.bool_(),
+        "code": pa.string(),
+        "message": pa.string(),
+        "verdict_seq": pa.int64(),
+        "body": pa.string(),
+    }
+)
+OUTAGES = pa.schema({"time": _TIME, "after_seq": pa.int64()})
+
+
+def _arrow_type(kind: inspect.Type) -> pa.DataType:
+    match kind:
+        case inspect.UnionType():
+            return _arrow_type(kind.types[0])
+        case inspect.IntType():
+            return pa.int64()
+        case inspect.BoolType():
+            return pa.bool_()
+        case inspect.VarTupleType() | inspect.ListType():
+            return pa.list_(_arrow_type(kind.item_type))
+        case inspect.TupleType():
+            return pa.list_(_arrow_type(kind.item_types[0]))
+        case inspect.StructType():
+            return pa.struct({field.name: _arrow_type(field.type) for field in kind.fields})
+    return pa.string()
+
+
+def _as_tuples(value: Any) -> Any:
+    if isinstance(value, msgspec.Struct):
+        return astuple(value)
+    return value and [astuple(item) for item in value]
+
+
+class _FactTable:
+    """`entry` is the `seq` of the event that left the fact."""
+
+    def __init__(self, fact_type: Any) -> None:
+        described = inspect.type_info(fact_type)
+        assert isinstance(described, inspect.StructType)
+        self.name = f"fact_{described.tag}"
+        fields = {field.name: _arrow_type(field.type) for field in described.fields}
+        self.schema = pa.schema({"entry": pa.int64(), "time": _TIME} | fields)
+
+    def table(self, seqs: Sequence[int], times: Sequence[int], facts: Sequence[Any]) -> pa.Table:
+        columns: list[Any] = [seqs, times, *zip(*map(astuple, facts), strict=True)]
+        for index, field in enumerate(self.schema):
+            if "struct" in str(field.type):
+                columns[index] = [value and _as_tuples(value) for value in columns[index]]
+        return _table(self.schema, columns)
+
+
+_FACT_TABLES = {fact_type: _FactTable(fact_type) for fact_type in get_args(Fact)}
+SCHEMAS: dict[str, pa.Schema] = {"events": EVENTS, "outages": OUTAGES} | {
+    table.name: table.schema for table in _FACT_TABLES.values()
+}
+
+
+def _table(schema: pa.Schema, columns: Sequence[Sequence[Any]]) -> pa.Table:
+    arrays = [pa.array(column, field.type) for column, field in zip(columns, schema, strict=True)]
+    return pa.Table.from_arrays(arrays, schema=schema)
+
+
+class Rows:
+    """Gathers records until they are worth a commit."""
+
+    def __init__(self) -> None:
+        self._events: list[tuple[Any, ...]] = []
+        self._outages: list[tuple[int, int]] = []
+        self._facts: dict[type, tuple[list[int], list[int], list[Any]]] = {
+            fact_type: ([], [], []) for fact_type in _FACT_TABLES
+        }
+
+    def __len__(self) -> int:
+        return len(self._events)
+
+    def add(self, record: Record) -> None:
+        time, number, facts = record.time, record.number, self._facts
+        add_event: Callable[[tuple[Any, ...]], None] = self._events.append
+        if record.resumed:
+            self._outages.append((time, record.first_seq - 1))
+        # An unsealed entry's index is -1.
+        authors = [*(seal.author for seal in record.seals), SERVICE]
+        for seq, entry in enumerate(record.entries, record.first_seq):
+            verdict = entry.verdict
+            # Only an applied event is sure to be text.
+            body = entry.body if verdict.code == "ok" else entry.body.decode(errors="replace")
+            add_event(
+                (
+                    seq, time, number, authors[entry.seal], verdict.id, entry.type, entry.handoff,
+                    verdict.outcome, verdict.duplicate, verdict.code, verdict.message,
+                    verdict.seq, body or None,
+                )
+            )  # fmt: skip
+            for fact in entry.facts:
+                seqs, times, items = facts[type(fact)]
+                seqs.append(seq)
+                times.append(time)
+                items.append(fact)
+
+    def tables(self) -> dict[str, pa.Table]:
+        tables = {
+            name: _table(SCHEMAS[name], list(zip(*rows, strict=True)))
+            for name, rows in (("events", self._events), ("outages", self._outages))
+            if rows
+        }
+        for fact_type, (seqs, times, facts) in self._facts.items():
+            if facts:
+                table = _FACT_TABLES[fact_type]
+                tables[table.name] = table.table(seqs, times, facts)
+        return tables

@@ -1,0 +1,3 @@
+from batonlog_service.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The one writer of the ledger, and the standbys that follow it."""

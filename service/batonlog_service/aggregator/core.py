@@ -1,0 +1,229 @@
+"""The aggregator without its I/O: messages and the time go in, records and pushes come out.
+
+Its driver calls `answer` and `prepare` only while no append is in flight, and `committed` once
+the record is on disk. If the append is lost, this object is thrown away.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple, Protocol
+
+import msgspec
+
+from batonlog_events import facts
+from batonlog_events.batch import Batch
+from batonlog_events.envelope import Seal, open_message
+from batonlog_events.evolve import load_state, replay
+from batonlog_events.keys import Signer
+from batonlog_events.ledger import Cursor, Head, read_record, sign_record
+from batonlog_events.limits import MIB
+from batonlog_events.outbox import Outbox
+from batonlog_events.protocol import Reply, push_parts
+from batonlog_events.rules import identity
+from batonlog_events.rules.turn import Turn
+from batonlog_events.state import ADMIN, State
+from batonlog_events.subjects import Subjects
+from batonlog_events.table import Store
+from batonlog_events.verdict import Refusal
+from batonlog_service.aggregator import asks
+from batonlog_service.aggregator.takes import Takes
+
+log = logging.getLogger("batonlog")
+
+# Subject and payload.
+Outgoing = list[tuple[str, bytes]]
+
+_ASKS_PER_TURN = 64
+# These bound the memory for rows not yet saved, and what a restart must replay.
+_UNSAVED_ENTRIES_MAX = 8192
+_UNSAVED_BYTES_MAX = 24 * MIB
+_encode = msgspec.json.Encoder().encode
+
+
+class Snapshots(Store, Protocol):
+    head: Head
+
+    def save(self, state: State, head: Head) -> None: ...
+
+
+class IntakeMessage(NamedTuple):
+    generation: str
+    sequence: int
+    agent: str
+    # None marks where an intake begins: nothing comes before `sequence`.
+    data: bytes | None
+
+
+@dataclass(slots=True)
+class Commit:
+    record: bytes
+    head: Head
+    pushes: Outgoing
+    keys_retired: bool
+
+
+class Aggregator:
+    def __init__(self, store: Snapshots, workspace: str, signer: Signer) -> None:
+        self._store, self._workspace, self._signer = store, workspace, signer
+        self._subjects = Subjects(workspace)
+        self.state, self.head = load_state(store), store.head
+        self.cursor = self.head.cursor
+        self.asks = asks.AskQueue()
+        self.takes = Takes()
+        self.intake: deque[IntakeMessage] = deque()
+        self.intake_bytes = 0
+        self._opened: tuple[Seal, list[tuple[bytes, bytes]]] | None = None
+        self._unsaved_bytes = 0
+
+    def follow(self, data: bytes) -> None:
+        """Takes in the next record, which another aggregator or an earlier run wrote."""
+        record, self.head = read_record(data, self.head, self._signer.public_bytes)
+        replay(self.state, record)
+        self.cursor = self.head.cursor
+        self._unsaved_bytes += len(data)
+        self.save_if_due()
+
+    def receive(self, message: IntakeMessage) -> None:
+        self.intake.append(message)
+        self.intake_bytes += len(message.data or b"")
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.intake or self.asks or self.state.unsettled or self.takes.has_work)
+
+    def retired_keys(self) -> list[str]:
+        state = self.state
+        return [
+            key
+            for key, name in state.keys.in_memory.items()
+            if state.is_revoked(name) or state.agents[name].key != key
+        ]
+
+    def answer(self, now: int) -> Outgoing:
+        """Answers what was asked, from committed state alone."""
+        outbox, passed_on = Outbox(self.state), []
+        for agent, data in islice(self.asks, _ASKS_PER_TURN):
+            try:
+                seal, events = self._open(data)
+            except Refusal as refusal:
+                outbox.unreadable(agent, refusal.verdict(None, None))
+                continue
+            nonce, body = events[0]
+            turn = Turn(self.state, seal.author, max(now, self.head.time))
+            try:
+                identity.authenticate(self.state, seal)
+                if seal.purpose == "publish":
+                    asks.tell_known_verdicts(turn, seal, events, outbox)
+                    read_to = msgspec.Raw(b"%d" % self.cursor.sequence)
+                    outbox.reply(seal, Reply(nonce.hex(), read_to))
+                elif seal.purpose == "take":
+                    asks.check_take(events)
+                    if not asks.tell_known_verdicts(turn, seal, events, outbox):
+                        self.takes.hold(seal, nonce, body, now)
+                elif other := asks.answer_query(turn, self.head, seal, nonce, body, outbox):
+                    passed_on.append(other)
+            except Refusal as refusal:
+                outbox.reply(seal, Reply(nonce.hex(), code=refusal.code, message=refusal.message))
+            except Batch.BUGS as error:
+                _report_bug(error)
+                message = "the service failed on this query; see its log"
+                outbox.reply(seal, Reply(nonce.hex(), code="internal_error", message=message))
+        self.takes.expire(now, outbox)
+        return self._outgoing(outbox) + passed_on
+
+    def prepare(
+        self, now: int, timers_until: int = 0, resumed: bool = False, admin_key: str = ""
+    ) -> Commit | None:
+        """The next record, if there is anything to record.
+
+        `timers_until` is a time up to which the intake is known to have been read.
+        """
+        batch = Batch(self.state, self.head, now, _report_bug)
+        if resumed:
+            batch.resume()
+            batch.outbox.offered.update(self.state.queues)
+        if self.head.number == 0:
+            batch.add_act("founding", self._founding(admin_key))
+        while batch.has_room() and self.intake:
+            self._decide_from(self.intake[0], batch)
+        batch.fire_timers(timers_until)
+        self.takes.match(batch)
+        if not (batch.entries or resumed):
+            return None
+        for address in batch.outbox.offered:
+            if self.state.queues[address]:
+                batch.outbox.hint(address)
+        record, head = sign_record(batch.record(self.cursor), self._signer)
+        return Commit(record, head, self._outgoing(batch.outbox), batch.keys_retired)
+
+    def committed(self, commit: Commit) -> None:
+        self.head = commit.head
+        self._unsaved_bytes += len(commit.record)
+
+    def save(self) -> None:
+        self._store.save(self.state, self.head)
+        self._unsaved_bytes = 0
+
+    @property
+    def is_saved(self) -> bool:
+        return self._store.head == self.head
+
+    def save_if_due(self) -> None:
+        if (
+            self._unsaved_bytes > _UNSAVED_BYTES_MAX
+            or self.head.seq - self._store.head.seq > _UNSAVED_ENTRIES_MAX
+            or sum(table.fetched_bytes for table in self.state.tables) > _UNSAVED_BYTES_MAX
+        ):
+            self.save()
+
+    def _founding(self, admin_key: str) -> Sequence[facts.Fact]:
+        return [
+            facts.Founded(self._workspace, self._signer.public),
+            facts.AgentSet(ADMIN, "registered", admin_key),
+        ]
+
+    def _open(self, data: bytes) -> tuple[Seal, list[tuple[bytes, bytes]]]:
+        seal, events = open_message(data, self._workspace)
+        identity.require_own_key(self.state, seal)
+        return seal, events
+
+    def _decide_from(self, message: IntakeMessage, batch: Batch) -> None:
+        """Goes on with the first waiting message, for as long as the batch has room."""
+        generation, sequence, agent, data = message
+        cursor = self.cursor
+        if data is None:
+            if (cursor.generation, cursor.sequence) != (generation, sequence):
+                self.cursor = Cursor(generation, sequence)
+            self.intake.popleft()
+            return
+        try:
+            seal, events = self._opened = self._opened or self._open(data)
+            if seal.purpose != "publish":
+                raise Refusal("unreadable_message", f"a {seal.purpose} belongs on the ask subject")
+        except Refusal as refusal:
+            batch.add_unreadable(refusal, agent)
+        else:
+            start = cursor.index if cursor.sequence == sequence else 0
+            for position in range(start, len(events)):
+                if position > start and not batch.has_room():
+                    self.cursor = Cursor(generation, sequence, position)
+                    return
+                batch.add_event(seal, position, *events[position])
+        self._opened = None
+        self.intake.popleft()
+        self.intake_bytes -= len(data)
+        self.cursor = Cursor(generation, sequence + 1)
+
+    def _outgoing(self, outbox: Outbox) -> Outgoing:
+        return [
+            (self._subjects.inbox(agent, session), part)
+            for agent, session, push in outbox.pushes()
+            for part in push_parts(_encode(push))
+        ]
+
+
+def _report_bug(error: Exception) -> None:
+    log.error("a bug in batonlog: please report it", exc_info=error)

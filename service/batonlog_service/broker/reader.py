@@ -1,0 +1,135 @@
+"""Reads a stream in order, missing nothing, with a bound on what it holds.
+
+It pulls through a throwaway consumer. At any anomaly (a gap, silence, a lost connection, a
+deleted consumer) it drops that one and makes another at its own position.
+"""
+
+import asyncio
+import logging
+import os
+import re
+from collections.abc import Awaitable, Callable
+from itertools import count
+
+import msgspec
+
+from batonlog.link import NoAnswer
+from batonlog_events.limits import BROKER_PAYLOAD_BYTES_MAX
+from batonlog_service.broker.jetstream import BrokerError, JetStream
+
+log = logging.getLogger("batonlog")
+
+# Sequence, subject and payload.
+Deliver = Callable[[int, bytes, bytes], None]
+
+_PULL_MESSAGES = 1024
+_PULL_SECONDS = 1.0
+_PENDING = re.compile(rb"Nats-Pending-Messages: (\d+)")
+_PULL_ENDED = re.compile(rb"NATS/1.0 (408|409 Message Size Exceeds|409 Batch Completed)")
+
+
+class StreamReader:
+    """`position` is asked, before each new consumer, for the sequence to go on from.
+
+    `room` is awaited before each pull, which brings at most one broker payload's worth of bytes.
+    """
+
+    def __init__(
+        self,
+        jetstream: JetStream,
+        stream: str,
+        position: Callable[[], Awaitable[int]],
+        deliver: Deliver,
+        room: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._jetstream, self._link, self._stream = jetstream, jetstream.link, stream
+        self._position, self._deliver, self._room = position, deliver, room
+        self._consumer = self._inbox = b""
+        self._delivered = self._wanted = 0
+        # Resolves when the pull is over: to whether the consumer can be trusted with another.
+        self._pull: asyncio.Future[bool] | None = None
+
+    async def run(self) -> None:
+        self._link.on_connect.append(self._distrust)
+        try:
+            while True:
+                name = os.urandom(8).hex()
+                inbox = f"{self._link.reply_prefix}.{name}"
+                self._link.listen(f"{inbox}.*", self._on_message)
+                try:
+                    await self._read_through(name, inbox)
+                except (NoAnswer, BrokerError) as error:
+                    log.debug("no consumer on %s yet: %s", self._stream, error)
+                    await asyncio.sleep(0.1)
+                finally:
+                    self._link.stop_listening(f"{inbox}.*")
+                    self._link.send(f"$JS.API.CONSUMER.DELETE.{self._stream}.{name}", b"")
+        finally:
+            self._link.on_connect.remove(self._distrust)
+
+    async def _read_through(self, name: str, inbox: str) -> None:
+        config = {
+            "name": name,
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": await self._position(),
+            "ack_policy": "none",
+            "mem_storage": True,
+            "num_replicas": 1,
+            "inactive_threshold": 30 * 10**9,
+        }
+        request = {"stream_name": self._stream, "config": config}
+        connections = self._link.connections
+        await self._jetstream.try_call(f"CONSUMER.CREATE.{self._stream}.{name}", request)
+        self._consumer, self._delivered = name.encode(), 0
+        pull = msgspec.json.encode(
+            {
+                "batch": _PULL_MESSAGES,
+                "max_bytes": BROKER_PAYLOAD_BYTES_MAX,
+                "expires": int(_PULL_SECONDS * 1e9),
+            }
+        )
+        for number in count():
+            await self._room()
+            if connections != self._link.connections:
+                return
+            self._pull, self._wanted = asyncio.get_running_loop().create_future(), _PULL_MESSAGES
+            self._inbox = (reply := f"{inbox}.{number}").encode()
+            self._link.send(f"$JS.API.CONSUMER.MSG.NEXT.{self._stream}.{name}", pull, reply)
+            while not self._pull.done():
+                before = self._delivered
+                await asyncio.wait([self._pull], timeout=2 * _PULL_SECONDS)
+                if self._delivered == before:
+                    self._distrust()
+            if not self._pull.result():
+                return
+
+    def _distrust(self) -> None:
+        self._end_pull(trusted=False)
+
+    def _end_pull(self, trusted: bool) -> None:
+        if self._pull is not None and not self._pull.done():
+            self._pull.set_result(trusted)
+            if not trusted:
+                self._consumer = b""
+
+    def _on_message(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
+        # Only the server's own status has no reply subject; a stored `Status` header is not read.
+        if not reply:
+            if subject == self._inbox and headers:
+                pending = _PENDING.search(headers)
+                all_arrived = pending is not None and int(pending[1]) == self._wanted
+                self._end_pull(trusted=all_arrived and bool(_PULL_ENDED.match(headers)))
+            return
+        tokens = reply.split(b".")
+        consumer, _, sequence, number = tokens[3:7] if len(tokens) == 9 else tokens[5:9]
+        if consumer != self._consumer:
+            return
+        if int(number) != self._delivered + 1:
+            self._consumer = b""
+            self._distrust()
+            return
+        self._delivered += 1
+        self._wanted -= 1
+        self._deliver(int(sequence), subject, data)
+        if not self._wanted:
+            self._end_pull(trusted=True)

@@ -1,0 +1,68 @@
+"""A workspace's accounts and its two streams, put in place on the broker."""
+
+import asyncio
+from typing import Any
+
+from batonlog.link import Link, NoAnswer
+from batonlog_service.broker.accounts import AGENT_PAYLOAD_BYTES_MAX
+from batonlog_service.broker.jetstream import JetStream, checked
+from batonlog_service.workspace import Workspace
+
+# A new intake starts this far beyond the last, so that sequences never come twice.
+_GENERATION_GAP = 2**32
+
+
+async def push_account(system: Link, jwt: str) -> None:
+    while True:
+        try:
+            checked(await system.request("$SYS.REQ.CLAIMS.UPDATE", jwt.encode(), timeout=2))
+            return
+        except NoAnswer:
+            await asyncio.sleep(0.1)
+
+
+def _common(workspace: Workspace, name: str, subject: str) -> dict[str, Any]:
+    return {
+        "name": name,
+        "subjects": [subject],
+        "storage": "file",
+        "num_replicas": workspace.settings.replicas,
+        # The default, at any limit, is to delete the oldest messages without a word.
+        "discard": "new",
+    }
+
+
+async def create_ledger(jetstream: JetStream, workspace: Workspace) -> dict[str, Any]:
+    subjects = workspace.subjects
+    config = _common(workspace, subjects.ledger_stream, subjects.ledger)
+    config |= {"deny_delete": True, "deny_purge": True}
+    return await jetstream.call(f"STREAM.CREATE.{subjects.ledger_stream}", config)
+
+
+async def ensure_intake(jetstream: JetStream, workspace: Workspace, after: int) -> dict[str, Any]:
+    """`after` is the last intake sequence that the ledger knows of."""
+    subjects, settings = workspace.subjects, workspace.settings
+    name = subjects.intake_stream
+    tuned = {
+        "max_msgs_per_subject": settings.intake_quota,
+        "duplicate_window": round(settings.dedup_window_seconds * 1e9),
+    }
+    if (info := await jetstream.stream(name)) is None:
+        config = _common(workspace, name, subjects.intake("*")) | tuned
+        config |= {
+            "discard_new_per_subject": True,
+            "max_msg_size": AGENT_PAYLOAD_BYTES_MAX + 4096,
+            "first_seq": after + _GENERATION_GAP,
+        }
+        return await jetstream.call(f"STREAM.CREATE.{name}", config)
+    # A lower quota would delete what is waiting, so it takes effect at a start with less waiting.
+    if info["state"]["messages"] > settings.intake_quota:
+        quota = max(settings.intake_quota, info["config"]["max_msgs_per_subject"])
+        tuned["max_msgs_per_subject"] = quota
+    if any(info["config"][key] != value for key, value in tuned.items()):
+        return await jetstream.call(f"STREAM.UPDATE.{name}", info["config"] | tuned)
+    return info
+
+
+def generation(intake: dict[str, Any]) -> str:
+    return str(intake["config"]["first_seq"])

@@ -1,0 +1,100 @@
+"""Looking at handoffs."""
+
+import click
+
+from batonlog import Agent
+from batonlog_events.protocol import HandoffView
+from batonlog_service.cli.common import EXIT_REFUSED, as_agent, json_option
+from batonlog_service.cli.output import (
+    cell,
+    print_fields,
+    print_json,
+    print_table,
+    printable,
+    time_text,
+)
+
+
+@click.command()
+@click.option("--limit", type=click.IntRange(1, 100_000), default=1000, show_default=True)
+@json_option
+@as_agent()
+async def inbox(me: Agent, limit: int, as_json: bool) -> None:
+    """List what awaits an agent: approvals, doubts, questions, offers, and what it holds."""
+    items = await me.inbox(limit)
+    if as_json:
+        print_json(items)
+    elif items:
+        print_table(
+            ["kind", "handoff", "sender", "epoch", "about"],
+            ([item.kind, item.handoff, item.sender, item.epoch, item.text] for item in items),
+        )
+    else:
+        click.echo(f"nothing awaits {me.name}")
+    if len(items) == limit:
+        click.echo(f"these are the first {limit:,}; --limit shows more", err=True)
+
+
+@click.command()
+@click.argument("handoff")
+@json_option
+@as_agent()
+async def show(me: Agent, handoff: str, as_json: bool) -> None:
+    """Show a handoff: who is responsible, its brief with all evidence, and its result."""
+    view = await me.show(handoff)
+    print_json(view) if as_json else print_handoff(view)
+
+
+def print_handoff(view: HandoffView) -> None:
+    print_fields(
+        {
+            "handoff": view.id,
+            "state": view.state,
+            "responsible": view.responsible,
+            "sender": view.sender,
+            "recipient": view.recipient,
+            "epoch": view.epoch,
+            "case": view.case if view.case != view.id else None,
+            "parent": view.parent,
+            "open children": view.open_children,
+            "deadline": view.deadline and time_text(view.deadline),
+            "escalates to": ", ".join(view.escalate_to),
+            "scope": ", ".join(f"{scope.action} on {scope.object}" for scope in view.scope),
+            "reason": view.reason,
+        }
+    )
+    click.echo(f"\n{printable(view.brief.render(), keep_lines=True)}")
+    notes = [f"{line.kind} from {line.by}: {cell([line.text])[1:-1]}" for line in view.dialogue]
+    notes += [
+        f"late result from {late.by}, refused: {cell(late.result)}" for late in view.late_results
+    ]
+    notes += [
+        f"effect {cell(effect.key)}: "
+        + (f"IN DOUBT, for {effect.owner} to settle" if effect.in_doubt else "running")
+        for effect in view.unsettled_effects
+    ]
+    if view.state == "completed":
+        notes.append(f"{'Result, a draft' if view.draft else 'Result'}: {cell(view.result)}")
+    if notes:
+        click.echo("\n" + "\n".join(notes))
+
+
+@click.command()
+@click.argument("handoff")
+@json_option
+@as_agent(timeout=None)
+async def wait(me: Agent, handoff: str, as_json: bool) -> int:
+    """Wait for a handoff to end, and print its result. Any other end has exit status 1."""
+    return await print_ending(me, handoff, as_json)
+
+
+async def print_ending(me: Agent, handoff: str, as_json: bool) -> int:
+    timeout = None if me.timeout == float("inf") else me.timeout
+    ending = await (await me.handoff(handoff)).ending(timeout)
+    if as_json:
+        print_json(await me.show(handoff))
+    elif ending.state == "completed":
+        print_json(ending.result)
+    else:
+        click.echo(printable(f"{ending.state}: {ending.reason or 'no reason given'}"), err=True)
+    return 0 if ending.state == "completed" else EXIT_REFUSED

@@ -1,0 +1,1 @@
+"""The process that owns the DuckDB file, and serves what the aggregator passes on."""

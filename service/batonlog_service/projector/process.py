@@ -1,0 +1,89 @@
+"""The projector: follows the ledger, and answers what the aggregator passes on to it."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+from faststream.nats import NatsBroker, NatsMessage
+from faststream.security import BaseSecurity
+
+from batonlog.link import Link, login_options
+from batonlog_events.protocol import Delegated, Push, Reply, push_parts
+from batonlog_events.verdict import Refusal
+from batonlog_service.aggregator.asks import AUDIT_SERVICE
+from batonlog_service.broker.jetstream import JetStream
+from batonlog_service.projector.audit import Auditing
+from batonlog_service.projector.follower import Follower
+from batonlog_service.workspace import Workspace
+
+log = logging.getLogger("batonlog")
+
+Serve = Callable[[Delegated], Awaitable[Any]]
+_REQUESTS_AT_ONCE = 32
+_encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
+
+
+async def run_projector(workspace: Workspace, name: str, on_ready: Callable[[], None]) -> None:
+    link = Link(login := workspace.login())
+    await link.open(patience=float("inf"), denial_patience=float("inf"))
+    path = workspace.projections_folder / f"{name}.duckdb"
+    follower = Follower(JetStream(link), workspace.subjects.ledger_stream, path)
+    options = login_options(login, login.credentials())
+    tls = options.pop("tls")
+    broker = NatsBroker(
+        login.urls(),
+        security=BaseSecurity(ssl_context=tls) if tls else None,
+        max_reconnect_attempts=-1,
+        reconnect_time_wait=0.1,  # type: ignore[arg-type]
+        ping_interval=2,
+        error_cb=_note_error,
+        logger=None,
+        **options,
+    )
+    _subscribe(broker, link, workspace.subjects.internal(AUDIT_SERVICE), Auditing(follower).serve)
+    await broker.start()
+    on_ready()
+    await follower.run()
+
+
+async def _note_error(error: Exception) -> None:
+    log.debug("the broker connection reports: %r", error)
+
+
+async def _undecoded(message: Any) -> bytes:
+    body: bytes = message.body
+    return body
+
+
+def _subscribe(broker: NatsBroker, link: Link, subject: str, serve: Serve) -> None:
+    # A client asks again each second until it has its answer.
+    in_progress: set[str] = set()
+
+    # Without `no_reply`, FastStream publishes to whatever subject a message names.
+    @broker.subscriber(
+        subject,
+        queue="projectors",
+        no_reply=True,
+        max_workers=_REQUESTS_AT_ONCE,
+        decoder=_undecoded,
+    )
+    async def handle(message: NatsMessage) -> None:
+        asked = msgspec.json.decode(message.body, type=Delegated)
+        if asked.nonce in in_progress:
+            return
+        in_progress.add(asked.nonce)
+        try:
+            reply = Reply(asked.nonce, msgspec.Raw(_encode(await serve(asked))))
+        except Refusal as refusal:
+            reply = Reply(asked.nonce, code=refusal.code, message=refusal.message)
+        except msgspec.ValidationError as error:
+            reply = Reply(asked.nonce, code="invalid_query", message=str(error))
+        except Exception as error:
+            log.exception("a request failed")
+            reply = Reply(asked.nonce, code="internal_error", message=repr(error))
+        finally:
+            asyncio.get_running_loop().call_later(0.5, in_progress.discard, asked.nonce)
+        for part in push_parts(_encode(Push(1, replies=[reply]))):
+            link.send(asked.inbox, part)

@@ -1,0 +1,182 @@
+"""`serve`: runs the broker and the service's processes, and restarts whichever dies."""
+
+import asyncio
+import fcntl
+import logging
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
+
+import msgspec
+
+from batonlog_service.broker.binary import find_server
+from batonlog_service.broker.config import server_config
+from batonlog_service.broker.unavailable import ServerUnavailable
+from batonlog_service.children import Child
+from batonlog_service.workspace import EXIT_FATAL, Fatal, Workspace, write_private
+
+log = logging.getLogger("batonlog")
+
+LOOPBACK = "127.0.0.1"
+_LOCK_SECONDS = 2.0
+_RESTART_SECONDS, _RESTART_SECONDS_MAX = 0.05, 5.0
+# A child that fails this often by itself, never getting ready, is not going to work.
+_FAILED_STARTS_MAX = 3
+
+
+class Running(msgspec.Struct):
+    """`running.json`, which exists while `serve` does."""
+
+    urls: list[str]
+    http: str
+    pids: dict[str, int]
+
+    @classmethod
+    def read(cls, workspace: Workspace) -> "Running | None":
+        try:
+            return msgspec.json.decode(workspace.running_path.read_bytes(), type=cls)
+        except FileNotFoundError:
+            return None
+
+
+@contextmanager
+def locked(workspace: Workspace) -> Iterator[IO[bytes]]:
+    """Two brokers on one store would both start, and one's records would vanish."""
+    workspace.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with open(workspace.folder / "lock", "ab") as lock:
+        # The children of a `serve` that was just killed take a moment to follow it.
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise Fatal(f"another `batonlog serve` is using {workspace.folder}") from None
+                time.sleep(0.02)
+        yield lock
+
+
+def _bound(host: str, port: int, option: str) -> socket.socket:
+    try:
+        return socket.create_server((host, port), backlog=1024)
+    except OSError as error:
+        raise Fatal(
+            f"can't listen on {host}:{port}: {os.strerror(error.errno or 0)}; "
+            f"choose another with {option}, or 0 for any free one"
+        ) from None
+
+
+class Supervisor:
+    def __init__(self, workspace: Workspace, lock: IO[bytes], port: int, http_port: int) -> None:
+        self._workspace, self._lock, self._port = workspace, lock, port
+        self._http = _bound(LOOPBACK, http_port, "--http-port")
+        self.running = Running(
+            workspace.settings.urls,
+            f"http://{LOOPBACK}:{self._http.getsockname()[1]}",
+            {"serve": os.getpid()},
+        )
+        self._children: dict[str, Child] = {}
+        self._keepers: list[asyncio.Task[None]] = []
+        self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def stop(self, error: BaseException | None = None) -> None:
+        if not self._ended.done():
+            self._ended.set_exception(error) if error else self._ended.set_result(None)
+
+    async def run(self, on_ready: Callable[[Running], None]) -> None:
+        """Until `stop`. Raises `Fatal` if a child can't go on."""
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            loop.add_signal_handler(number, self.stop)
+        starting = asyncio.create_task(self._start(on_ready))
+        starting.add_done_callback(self._stop_on_failure)
+        try:
+            await self._ended
+        finally:
+            loop.remove_reader(self._http)
+            for task in (starting, *self._keepers):
+                task.cancel()
+            broker = self._children.pop("nats", None)
+            await asyncio.gather(*(child.stop() for child in self._children.values()))
+            if broker is not None:
+                await broker.stop()
+                self._workspace.url_path.unlink(missing_ok=True)
+            self._workspace.running_path.unlink(missing_ok=True)
+            self._http.close()
+
+    async def _start(self, on_ready: Callable[[Running], None]) -> None:
+        workspace = self._workspace
+        if not self.running.urls:
+            self._start_broker()
+        write_private(workspace.url_path, " ".join(self.running.urls).encode())
+        ready = asyncio.Event()
+        self._keep("aggregator", self._role("aggregator"), ready=ready)
+        await ready.wait()
+        self._keep("projector", self._role("projector"))
+        asyncio.get_running_loop().add_reader(self._http, self._start_web)
+        await asyncio.sleep(0)
+        on_ready(self.running)
+
+    def _start_broker(self) -> None:
+        try:
+            server = find_server(lambda message: print(message, file=sys.stderr, flush=True))
+        except ServerUnavailable as error:
+            raise Fatal(str(error)) from None
+        with _bound(LOOPBACK, self._port, "--port") as probe:
+            port = probe.getsockname()[1]
+        folder = self._workspace.broker_folder
+        config = server_config(self._workspace.authority, folder, listen=f"{LOOPBACK}:{port}")
+        write_private(path := folder / "nats.conf", config.encode())
+        self.running.urls = [f"nats://{LOOPBACK}:{port}"]
+        self._keep("nats", [str(server), "-c", str(path), "-l", str(folder / "nats.log")])
+
+    def _start_web(self) -> None:
+        """On the first visit: most workspaces run for long without one."""
+        asyncio.get_running_loop().remove_reader(self._http)
+        descriptor = self._http.fileno()
+        self._keep("web", [*self._role("web"), "--socket", str(descriptor)], (descriptor,))
+
+    def _role(self, role: str) -> list[str]:
+        data = str(self._workspace.folder)
+        return [sys.executable, "-P", "-m", "batonlog_service", "role", role, "--data", data]
+
+    def _keep(
+        self,
+        name: str,
+        command: list[str],
+        descriptors: tuple[int, ...] = (),
+        ready: asyncio.Event | None = None,
+    ) -> None:
+        # Children hold the lock too, so it is free only when the last of them is gone.
+        child = self._children[name] = Child(command, (self._lock.fileno(), *descriptors), ready)
+        self._keepers.append(task := asyncio.create_task(self._restart_for_ever(name, child)))
+        task.add_done_callback(self._stop_on_failure)
+
+    async def _restart_for_ever(self, name: str, child: Child) -> None:
+        pause, failed_starts = _RESTART_SECONDS, 0
+        while True:
+            started = time.monotonic()
+            self.running.pids[name] = child.start()
+            with suppress(OSError):  # A full disk is no reason to stop supervising.
+                write_private(self._workspace.running_path, msgspec.json.encode(self.running))
+            status = await child.wait()
+            failed_starts = failed_starts + 1 if status > 0 else 0
+            if status == EXIT_FATAL or (
+                failed_starts >= _FAILED_STARTS_MAX and "projector" not in self._children
+            ):
+                where = self._workspace.broker_folder / "nats.log" if name == "nats" else "above"
+                raise Fatal(f"the {name} process can't go on; see {where}")
+            crashed_at_once = status > 0 and time.monotonic() - started < _RESTART_SECONDS_MAX
+            pause = min(pause * 2, _RESTART_SECONDS_MAX) if crashed_at_once else _RESTART_SECONDS
+            log.warning("the %s process ended with status %d; starting it again", name, status)
+            await asyncio.sleep(pause)
+
+    def _stop_on_failure(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            self.stop(error)

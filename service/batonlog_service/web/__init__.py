@@ -1,0 +1,1 @@
+"""What `serve` offers over HTTP."""
