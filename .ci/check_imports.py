@@ -18,7 +18,7 @@ PURE = {
     "__future__", "abc", "base64", "binascii", "bisect", "collections", "contextlib", "copy",
     "dataclasses", "decimal", "difflib", "enum", "fractions", "functools", "graphlib", "hashlib",
     "heapq", "hmac", "itertools", "json", "math", "msgspec", "nacl", "operator", "re", "string",
-    "struct", "textwrap", "types", "typing", "unicodedata",
+    "struct", "textwrap", "types", "typing", "unicodedata", "zstandard",
 }  # fmt: skip
 
 

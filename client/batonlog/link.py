@@ -11,7 +11,7 @@ import os
 import ssl
 import time
 from base64 import urlsafe_b64encode
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
 from itertools import count
 from typing import Any, Protocol
@@ -66,6 +66,7 @@ class _RawClient(Client):
     def __init__(self) -> None:
         super().__init__()
         self.listeners: dict[int, Listener] = {}
+        self.corked = False
 
     async def _process_msg(
         self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes
@@ -75,6 +76,15 @@ class _RawClient(Client):
                 listener(subject, reply, data, headers)
         except Exception:
             log.exception("a message could not be handled")
+
+    async def _flush_pending(self, force_flush: bool = False) -> None:
+        """Writes now. The flusher task's turn would come only after the caller's next batch."""
+        if self._pending and not self.corked and self.is_connected:
+            assert self._transport is not None
+            pending, self._pending, self._pending_data_size = self._pending, [], 0
+            # The read loop finds out about a broken socket, and has the connection replaced.
+            with suppress(OSError, RuntimeError):
+                self._transport.writelines(pending)
 
 
 def _at_once(call: Coroutine[Any, Any, Any]) -> Any:
@@ -135,6 +145,17 @@ class Link:
     ) -> None:
         if (client := self._client) is not None and client.is_connected:
             _at_once(client.publish(subject, data, reply, headers))
+
+    def send_all(self, messages: Iterable[tuple[str, bytes]]) -> None:
+        """In one write."""
+        if (client := self._client) is not None:
+            client.corked = True
+            try:
+                for subject, data in messages:
+                    self.send(subject, data)
+            finally:
+                client.corked = False
+            _at_once(client._flush_pending())
 
     def start_request(
         self, subject: str, data: bytes, timeout: float, headers: dict[str, str] | None = None

@@ -34,15 +34,12 @@ class Batch:
         self.state, self.head, self.now = state, head, max(now, head.time)
         self.outbox = Outbox(state)
         self.entries: list[Entry] = []
+        self.last_seq = head.seq
         self.resumed = False
         self.keys_retired = False
         self._on_bug = on_bug
         self._seals: list[Seal] = []
         self._bytes = 0
-
-    @property
-    def _next_seq(self) -> int:
-        return self.head.seq + len(self.entries) + 1
 
     def resume(self) -> None:
         """Comes before any entry, as it does in replay."""
@@ -55,7 +52,7 @@ class Batch:
         unsettled = self.state.unsettled
         while unsettled and self._bytes < RECORD_BYTES_TARGET:
             name = next(iter(unsettled))
-            turn = Turn(self.state, SERVICE, self.now, self._next_seq)
+            turn = Turn(self.state, SERVICE, self.now, self.last_seq + 1)
             if handoff := self.state.open.get(name):
                 follow_up(turn, handoff)
             if turn.facts:
@@ -67,7 +64,7 @@ class Batch:
     def add_event(
         self, seal: Seal, position: int, nonce: bytes, body: bytes, share: int | None = None
     ) -> None:
-        seq = self._next_seq
+        seq = self.last_seq + 1
         try:
             entry = decide(self.state, seal, position, body, self.now, seq, share)
         except self.BUGS as error:
@@ -88,7 +85,7 @@ class Batch:
 
     def add_unreadable(self, refusal: Refusal, arrived_from: str) -> None:
         """For a message with no verified author. `arrived_from` names the intake subject."""
-        seq = self._next_seq
+        seq = self.last_seq + 1
         verdict = refusal.verdict(None, seq)
         verdict.message += f" (on the intake subject of {arrived_from})"
         self.outbox.unreadable(arrived_from, verdict)
@@ -96,14 +93,14 @@ class Batch:
         self._add(entry, "", b"", seq)
 
     def add_act(self, kind: str, facts: Sequence[Fact], handoff: str | None = None) -> None:
-        seq = self._next_seq
+        seq = self.last_seq + 1
         self._add(service_entry(kind, handoff, facts, seq), "", b"", seq)
 
     def fire_timers(self, until: int) -> None:
         """`until` is a time up to which the intake has been read."""
         schedule = self.state.schedule
         while self.has_room() and (name := schedule.pop_due(until)) is not None:
-            turn = Turn(self.state, SERVICE, self.now, self._next_seq)
+            turn = Turn(self.state, SERVICE, self.now, self.last_seq + 1)
             if (due := fire_timer(turn, self.state.open[name], until)) is None:
                 self.add_act("timer", turn.facts, name)
             else:
@@ -112,6 +109,7 @@ class Batch:
     def _add(self, entry: Entry, author: str, nonce: bytes, seq: int) -> None:
         evolve(self.state, entry, author, nonce, seq, self.now)
         self.entries.append(entry)
+        self.last_seq = seq
         self._bytes += len(entry.body) + _ENTRY_BYTES
         if entry.facts:
             self.outbox.news(entry)

@@ -9,11 +9,11 @@ from batonlog_events import events as e
 from batonlog_events.envelope import Seal
 from batonlog_events.evolve import content_key
 from batonlog_events.facts import Conflicted, Fact
-from batonlog_events.ledger import UNSEALED, Binding, Entry
+from batonlog_events.ledger import UNSEALED, Binding, Entry, Seen
 from batonlog_events.parsing import heading_of, parse_event
 from batonlog_events.rules import approvals, checking, effects, grants, holding, identity, offering
 from batonlog_events.rules.turn import Repeated, Turn
-from batonlog_events.state import Seen, State, event_key
+from batonlog_events.state import State, event_key
 from batonlog_events.values import differing_paths
 from batonlog_events.verdict import Refusal, Verdict, shown
 

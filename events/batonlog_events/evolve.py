@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from batonlog_events import facts as f
 from batonlog_events.keys import public_bytes
-from batonlog_events.ledger import UNSEALED, Binding, Entry, Record
+from batonlog_events.ledger import UNSEALED, Binding, Entry, Record, Seen
 from batonlog_events.state import (
     DOCUMENT_PREFIX,
     ROLE_PREFIX,
@@ -14,7 +14,6 @@ from batonlog_events.state import (
     Evidence,
     Handoff,
     Keys,
-    Seen,
     State,
     case_key,
     document_key,
@@ -50,9 +49,11 @@ def resume(state: State, time: int) -> None:
 
 def evolve(state: State, entry: Entry, author: str, nonce: bytes, seq: int, time: int) -> None:
     if entry.binding is Binding.ID:
-        state.seen.put(f"{author} {entry.verdict.id}", Seen(nonce, entry.body, entry.verdict))
+        seen = Seen(seq, nonce, entry.body, entry.verdict)
+        state.seen.recent[f"{author} {entry.verdict.id}"] = seen
     elif entry.binding is Binding.CONTENT:
-        state.seen.put(content_key(author, entry.body), Seen(nonce, b"", entry.verdict))
+        seen = Seen(seq, nonce, entry.body, entry.verdict)
+        state.seen.recent[content_key(author, entry.body)] = seen
     for fact in entry.facts:
         _APPLY[type(fact)](state, fact, seq, time)
 

@@ -5,10 +5,12 @@ from enum import IntEnum
 from hashlib import sha256
 
 import msgspec
+import zstandard
 
 from batonlog_events.envelope import Seal
 from batonlog_events.facts import Fact, Stored
 from batonlog_events.keys import SIGNATURE_BYTES, Signer, is_signed_by
+from batonlog_events.limits import BROKER_PAYLOAD_BYTES_MAX
 from batonlog_events.verdict import Verdict
 
 FORMAT = 1
@@ -48,6 +50,15 @@ class Entry(Stored):
     facts: Sequence[Fact]
 
 
+class Seen(Stored):
+    """An event as first sent, and the verdict that it keeps for ever."""
+
+    seq: int
+    nonce: bytes
+    body: bytes
+    verdict: Verdict
+
+
 class Cursor(Stored):
     """The next event to read: in which intake stream, which message, and where in it."""
 
@@ -83,34 +94,66 @@ class Head(Stored):
     cursor: Cursor = msgspec.field(default_factory=Cursor)
 
 
+class _Unopened(Stored):
+    """A record's beginning, for a reader who wants only one of its entries."""
+
+    number: int
+    previous: bytes
+    first_seq: int
+    time: int
+    cursor: Cursor
+    seals: list[Seal]
+    entries: list[msgspec.Raw]
+
+
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Record).decode
+_decode_unopened = msgspec.msgpack.Decoder(_Unopened).decode
+_decode_entry = msgspec.msgpack.Decoder(Entry).decode
+
+
+def pack(content: bytes, signature: bytes) -> bytes:
+    """A record as it is stored. Hash and signature are of the content, however it is packed."""
+    return _HEADER + signature + zstandard.compress(content, level=1)
+
+
+def unpack(data: bytes) -> tuple[bytes, bytes]:
+    """Its content and signature. Raises ValueError if these are not the bytes of a record."""
+    if not data.startswith(_HEADER):
+        newer = data.startswith(_MAGIC) and data[len(_MAGIC) : len(_HEADER)] > bytes([FORMAT])
+        raise ValueError("it is in a newer format; upgrade batonlog" if newer else "not a record")
+    packed = memoryview(data)[_CONTENT_START:]
+    try:
+        if not 0 < zstandard.frame_content_size(packed) <= BROKER_PAYLOAD_BYTES_MAX * 4:
+            raise ValueError("its size is not that of a record")
+        content = zstandard.ZstdDecompressor().decompress(packed, allow_extra_data=False)
+    except zstandard.ZstdError as error:
+        raise ValueError(str(error)) from None
+    return content, data[len(_HEADER) : _CONTENT_START]
 
 
 def sign_record(record: Record, signer: Signer) -> tuple[bytes, Head]:
     content = _encode(record)
     digest = sha256(content).digest()
-    return _HEADER + signer.sign(_SIGNED_PREFIX + digest) + content, _head(record, digest)
+    return pack(content, signer.sign(_SIGNED_PREFIX + digest)), _head(record, digest)
 
 
-def record_hash(data: bytes) -> bytes:
-    return sha256(memoryview(data)[_CONTENT_START:]).digest()
+def record_hash(data: bytes) -> bytes | None:
+    try:
+        return sha256(unpack(data)[0]).digest()
+    except ValueError:
+        return None
 
 
 def read_record(data: bytes, after: Head, service_key: bytes | None) -> tuple[Record, Head]:
     """The record that must follow `after`. With no key, its signature goes unchecked."""
     number = after.number + 1
-    if not data.startswith(_HEADER):
-        newer = data.startswith(_MAGIC) and data[len(_MAGIC) : len(_HEADER)] > bytes([FORMAT])
-        cause = "is in a newer format; upgrade batonlog" if newer else "is not a ledger record"
-        raise LedgerDamaged(f"record {number} {cause}")
-    digest, signature = record_hash(data), data[len(_HEADER) : _CONTENT_START]
-    if service_key is not None and not is_signed_by(
-        service_key, _SIGNED_PREFIX + digest, signature
-    ):
-        raise LedgerDamaged(f"record {number} does not carry the service's signature")
     try:
-        record = _decode(memoryview(data)[_CONTENT_START:])
+        content, signature = unpack(data)
+        digest = sha256(content).digest()
+        if service_key and not is_signed_by(service_key, _SIGNED_PREFIX + digest, signature):
+            raise LedgerDamaged(f"record {number} does not carry the service's signature")
+        record = _decode(content)
     except (ValueError, RecursionError) as error:
         raise LedgerDamaged(f"record {number} can't be read: {error}") from None
     if (record.number, record.previous, record.first_seq) != (number, after.hash, after.seq + 1):
@@ -119,6 +162,22 @@ def read_record(data: bytes, after: Head, service_key: bytes | None) -> tuple[Re
             f"the one there, numbered {record.number}, does not continue the chain"
         )
     return record, _head(record, digest)
+
+
+def content_size(data: bytes) -> int:
+    return zstandard.frame_content_size(memoryview(data)[_CONTENT_START:])
+
+
+class StoredEvents:
+    """The events of one record that has been checked before, each decoded when it is wanted."""
+
+    def __init__(self, data: bytes) -> None:
+        self._record = _decode_unopened(unpack(data)[0])
+
+    def __getitem__(self, seq: int) -> Seen:
+        entry = _decode_entry(self._record.entries[seq - self._record.first_seq])
+        nonce = self._record.seals[entry.seal].nonce(entry.position)
+        return Seen(seq, nonce, entry.body, entry.verdict)
 
 
 def _head(record: Record, digest: bytes) -> Head:

@@ -11,11 +11,12 @@ EVENT_DEPTH_MAX = 64
 MESSAGE_BYTES_MAX = 2 * MIB
 MESSAGE_EVENTS_MAX = 1000
 # A record is cut here; the entry that crosses the line still joins it.
-RECORD_BYTES_TARGET = MIB
+RECORD_BYTES_TARGET = MIB // 2
 # Above the largest record: the target, one event, and a whole handoff's evidence as facts.
 BROKER_PAYLOAD_BYTES_MAX = 32 * MIB
 EVIDENCE_BYTES_MAX = 8 * MIB
 DOCUMENT_BYTES_MAX = 256 * MIB
+DOCUMENT_PIECE_BYTES = MIB // 2
 ACCEPT_COUNT_MAX = 1000
 ANSWER_BYTES_TARGET = 4 * MIB
 ID_LENGTH_MAX = 256

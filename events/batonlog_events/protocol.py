@@ -7,9 +7,10 @@ from msgspec import Meta, Raw, Struct, field
 
 from batonlog_events.brief import ReceivedBrief, Scope, Strict
 from batonlog_events.facts import Phase
-from batonlog_events.limits import MIB, Id, Uri
+from batonlog_events.limits import DOCUMENT_BYTES_MAX, DOCUMENT_PIECE_BYTES, MIB, Digest, Id, Uri
 from batonlog_events.verdict import Verdict
 
+PieceIndex = Annotated[int, Meta(ge=0, lt=DOCUMENT_BYTES_MAX // DOCUMENT_PIECE_BYTES)]
 Limit = Annotated[int, Meta(ge=1, le=100_000)]
 
 # A push larger than this comes in parts, each marked by its first byte.
@@ -74,6 +75,21 @@ class AuditQuery(BaseQuery, tag="audit", frozen=True):
     """For auditors and admin. The projector gives `request` its meaning."""
 
     request: Any
+
+
+class PutPiece(Strict, tag_field="op", tag="put", frozen=True):
+    digest: Digest
+    index: PieceIndex
+    data: Annotated[bytes, Meta(max_length=DOCUMENT_PIECE_BYTES)]
+
+
+class SealUpload(Strict, tag_field="op", tag="seal", frozen=True):
+    digest: Digest
+    size: Annotated[int, Meta(ge=0, le=DOCUMENT_BYTES_MAX)]
+
+
+class GetPiece(Strict, tag_field="op", tag="get", frozen=True):
+    index: PieceIndex
 
 
 class BlobQuery(BaseQuery, tag="blob", frozen=True):

@@ -25,20 +25,11 @@ from batonlog_events.facts import (
 )
 from batonlog_events.patterns import PatternIndex
 from batonlog_events.schedule import Schedule
-from batonlog_events.table import EmptyStore, Store, Table
-from batonlog_events.verdict import Verdict
+from batonlog_events.table import EmptyStore, SeenEvents, Store, Table
 
 ADMIN = "admin"
 ROLE_PREFIX = "role:"
 DOCUMENT_PREFIX = "doc:"
-
-
-class Seen(Stored):
-    """An event as first sent, and the verdict that it keeps for ever."""
-
-    nonce: bytes
-    body: bytes
-    verdict: Verdict
 
 
 class Evidence(Stored):
@@ -129,7 +120,7 @@ class State:
         self.agents = Table("agents", AgentSet, store, _always)
         # Every public key that was ever registered, and whose it was.
         self.keys = Table("keys", str, store, _always)
-        self.seen = Table("seen", Seen, store)
+        self.seen = SeenEvents(store)
         self.handoffs = Table("handoffs", Handoff, store, lambda row: row.status.state in OPEN)
         self.cases = Table("cases", Case, store)
         self.sources = Table("sources", str, store)

@@ -1,16 +1,24 @@
 """A map whose cold rows live in a store, so that memory follows open work."""
 
 from collections.abc import Callable, Iterable
-from typing import Generic, Protocol, TypeVar
+from itertools import chain
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
+from batonlog_events.ledger import Seen
+
 Row = TypeVar("Row")
-# Key, encoded row, and whether it stays in memory.
-Change = tuple[str, bytes, bool]
 
 _ROW_OVERHEAD_BYTES = 1000
 _encode = msgspec.msgpack.Encoder().encode
+
+
+class Changes(NamedTuple):
+    """Encoded rows by key: those that leave memory, and those that stay in it."""
+
+    cold: dict[str, bytes]
+    resident: dict[str, bytes]
 
 
 class Store(Protocol):
@@ -20,6 +28,8 @@ class Store(Protocol):
 
     def residents(self, table: str) -> Iterable[tuple[str, bytes]]: ...
 
+    def seen(self, key: str) -> Seen | None: ...
+
 
 class EmptyStore:
     def reader(self, table: str) -> Callable[[str], bytes | None]:
@@ -27,6 +37,29 @@ class EmptyStore:
 
     def residents(self, table: str) -> Iterable[tuple[str, bytes]]:
         return ()
+
+    def seen(self, key: str) -> Seen | None:
+        return None
+
+
+class SeenEvents:
+    """Events by author and ID. The store keeps only each one's place in the ledger."""
+
+    def __init__(self, store: Store) -> None:
+        self._stored = store.seen
+        self.recent: dict[str, Seen] = {}
+
+    def get(self, key: str) -> Seen | None:
+        return self.recent.get(key) or self._stored(key)
+
+    def __getitem__(self, key: str) -> Seen:
+        if (seen := self.recent.get(key) or self._stored(key)) is None:
+            raise KeyError(key)
+        return seen
+
+    def drain(self) -> dict[str, Seen]:
+        recent, self.recent = self.recent, {}
+        return recent
 
 
 class Table(Generic[Row]):
@@ -63,17 +96,20 @@ class Table(Generic[Row]):
         """Also call this after changing a row in place."""
         self.in_memory[key] = self._changed[key] = row
 
-    def drain(self) -> list[Change]:
+    def drain(self) -> Changes:
         """Hands over what changed, and forgets cold rows. The store must have them next."""
-        stays, rows = self._stays, self.in_memory
-        changes = []
-        for key, row in self._changed.items():
-            resident = stays is not None and stays(row)
-            changes.append((key, _encode(row), resident))
-            if not resident:
-                del rows[key]
-        for key in self._fetched:
-            if key not in self._changed:
-                rows.pop(key, None)
+        stays, changed, rows = self._stays, self._changed, self.in_memory
+        resident = (
+            {key: _encode(row) for key, row in changed.items() if stays(row)} if stays else {}
+        )
+        for key in resident:
+            del changed[key]
+        cold = dict(zip(changed, map(_encode, changed.values()), strict=True))
+        if stays is None:
+            rows.clear()
+        else:
+            for key in chain(cold, self._fetched):
+                if key not in resident:
+                    rows.pop(key, None)
         self._changed, self._fetched, self.fetched_bytes = {}, [], 0
-        return changes
+        return Changes(cold, resident)

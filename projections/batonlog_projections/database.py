@@ -1,5 +1,7 @@
 """The DuckDB file. Rows and the head that they reach are committed together."""
 
+import time
+from contextlib import suppress
 from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
@@ -13,11 +15,13 @@ from batonlog_projections.rows import SCHEMAS
 
 # These make the tables and views that auditors use, in this order.
 _DEFINITIONS = ("handoffs",)
+# These bound what a killed projector must project again.
+_CHECKPOINT_BYTES = 128 * 1024 * 1024
+_CHECKPOINT_SECONDS = 60
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
-    "checkpoint_threshold": "256MB",
 }
 
 
@@ -39,8 +43,13 @@ class Projections:
         self._advance = sql_file("advance_handoffs")
         definitions = "".join(map(sql_file, _DEFINITIONS))
         layout = sha256(f"{SCHEMAS}{definitions}{self._advance}".encode()).hexdigest()
-        self.db = duckdb.connect(path, config=_SETTINGS)
+        self.db = duckdb.connect(":memory:", config=_SETTINGS)
         try:
+            quoted = str(path).replace("'", "''")
+            # The ledger is the write-ahead log: a crash goes back to the last checkpoint.
+            options = "RECOVERY_MODE no_wal_writes, ROW_GROUP_SIZE 32768"
+            self.db.execute(f"ATTACH '{quoted}' AS batonlog ({options})")
+            self.db.execute("USE batonlog")
             self.db.execute(
                 "SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false;"
                 "SET lock_configuration = true"
@@ -54,17 +63,23 @@ class Projections:
             self.db.close()
             raise
         self.head = msgspec.msgpack.decode(head, type=Head)
+        self._unwritten_bytes, self._written_at = 0, time.monotonic()
 
     @staticmethod
     def delete(path: Path) -> None:
         for suffix in (".wal", ""):
             path.with_name(path.name + suffix).unlink(missing_ok=True)
 
+    def cursor(self) -> duckdb.DuckDBPyConnection:
+        return self.db.cursor().execute("USE batonlog")
+
     def close(self) -> None:
+        with suppress(duckdb.Error):
+            self.checkpoint()
         self.db.close()
 
     def commit(self, tables: dict[str, pa.Table], head: Head) -> None:
-        with self.db.cursor() as db:
+        with self.cursor() as db:
             db.begin()
             for name, table in tables.items():
                 db.register(f"new_{name}", table)
@@ -76,9 +91,19 @@ class Projections:
             db.execute("UPDATE log.head SET head = ?", [msgspec.msgpack.encode(head)])
             db.commit()
         self.head = head
+        self._unwritten_bytes += sum(table.nbytes for table in tables.values())
+        overdue = time.monotonic() - self._written_at > _CHECKPOINT_SECONDS
+        if overdue or self._unwritten_bytes > _CHECKPOINT_BYTES:
+            self.checkpoint()
+
+    def checkpoint(self) -> None:
+        # If a query is in the way, the next commit tries again.
+        with self.cursor() as db, suppress(duckdb.TransactionException):
+            db.execute("CHECKPOINT")
+            self._unwritten_bytes, self._written_at = 0, time.monotonic()
 
     def _create(self, definitions: str, layout: str) -> None:
-        with self.db.cursor() as db:
+        with self.cursor() as db:
             db.begin()
             db.execute("CREATE SCHEMA log; CREATE TABLE log.head (layout VARCHAR, head BLOB)")
             db.execute(

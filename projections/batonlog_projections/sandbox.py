@@ -9,6 +9,7 @@ import msgspec
 
 from batonlog_events.protocol import Rows
 from batonlog_events.verdict import Refusal
+from batonlog_projections.database import Projections
 
 QUERY_SECONDS_MAX = 25.0
 ROWS_MAX = 1_000_000
@@ -39,7 +40,7 @@ def _require_one_select(db: duckdb.DuckDBPyConnection, sql: str) -> None:
             raise Refusal("query_failed", f"the table function {name} is not allowed")
 
 
-def run_query(database: duckdb.DuckDBPyConnection, sql: str) -> Rows:
+def run_query(database: Projections, sql: str) -> Rows:
     with database.cursor() as db:
         timer = threading.Timer(QUERY_SECONDS_MAX, db.interrupt)
         timer.start()

@@ -86,5 +86,5 @@ def answer_query(
         return None
     subjects = Subjects(turn.state.workspace.name)
     inbox = subjects.inbox(seal.author, seal.session)
-    delegated = p.Delegated(seal.author, inbox, nonce.hex(), head.seq, query.request, document)
+    delegated = p.Delegated(seal.author, inbox, nonce.hex(), turn.seq, query.request, document)
     return subjects.internal(service), msgspec.json.encode(delegated)

@@ -1,7 +1,8 @@
 """The aggregator without its I/O: messages and the time go in, records and pushes come out.
 
-Its driver calls `answer` and `prepare` only while no append is in flight, and `committed` once
-the record is on disk. If the append is lost, this object is thrown away.
+The state runs ahead of the ledger: the next record is decided while the last is being appended.
+So every push, even the answer to a query, waits in a `Commit` until all that it could have seen
+is on disk. If an append is lost, this object is thrown away.
 """
 
 import logging
@@ -18,7 +19,7 @@ from batonlog_events.batch import Batch
 from batonlog_events.envelope import Seal, open_message
 from batonlog_events.evolve import load_state, replay
 from batonlog_events.keys import Signer
-from batonlog_events.ledger import Cursor, Head, read_record, sign_record
+from batonlog_events.ledger import Cursor, Head, Record, content_size, read_record, sign_record
 from batonlog_events.limits import MIB
 from batonlog_events.outbox import Outbox
 from batonlog_events.protocol import Reply, push_parts
@@ -38,7 +39,7 @@ Outgoing = list[tuple[str, bytes]]
 
 _ASKS_PER_TURN = 64
 # These bound the memory for rows not yet saved, and what a restart must replay.
-_UNSAVED_ENTRIES_MAX = 8192
+_UNSAVED_ENTRIES_MAX = 4096
 _UNSAVED_BYTES_MAX = 24 * MIB
 _encode = msgspec.json.Encoder().encode
 
@@ -46,7 +47,7 @@ _encode = msgspec.json.Encoder().encode
 class Snapshots(Store, Protocol):
     head: Head
 
-    def save(self, state: State, head: Head) -> None: ...
+    def save(self, state: State, head: Head, records: dict[int, bytes]) -> None: ...
 
 
 class IntakeMessage(NamedTuple):
@@ -59,7 +60,8 @@ class IntakeMessage(NamedTuple):
 
 @dataclass(slots=True)
 class Commit:
-    record: bytes
+    # None if there were only questions to answer.
+    record: bytes | None
     head: Head
     pushes: Outgoing
     keys_retired: bool
@@ -76,15 +78,19 @@ class Aggregator:
         self.intake: deque[IntakeMessage] = deque()
         self.intake_bytes = 0
         self._opened: tuple[Seal, list[tuple[bytes, bytes]]] | None = None
+        self._unsaved: dict[int, bytes] = {}
         self._unsaved_bytes = 0
+        self._batch: Batch | None = None
+        self._passed_on: Outgoing = []
 
     def follow(self, data: bytes) -> None:
         """Takes in the next record, which another aggregator or an earlier run wrote."""
         record, self.head = read_record(data, self.head, self._signer.public_bytes)
         replay(self.state, record)
         self.cursor = self.head.cursor
-        self._unsaved_bytes += len(data)
-        self.save_if_due()
+        self._keep(record, data)
+        if self.should_save:
+            self.save()
 
     def receive(self, message: IntakeMessage) -> None:
         self.intake.append(message)
@@ -102,82 +108,103 @@ class Aggregator:
             if state.is_revoked(name) or state.agents[name].key != key
         ]
 
-    def answer(self, now: int) -> Outgoing:
-        """Answers what was asked, from committed state alone."""
-        outbox, passed_on = Outbox(self.state), []
-        for agent, data in islice(self.asks, _ASKS_PER_TURN):
-            try:
-                seal, events = self._open(data)
-            except Refusal as refusal:
-                outbox.unreadable(agent, refusal.verdict(None, None))
-                continue
-            nonce, body = events[0]
-            turn = Turn(self.state, seal.author, max(now, self.head.time))
-            try:
-                identity.authenticate(self.state, seal)
-                if seal.purpose == "publish":
-                    asks.tell_known_verdicts(turn, seal, events, outbox)
-                    read_to = msgspec.Raw(b"%d" % self.cursor.sequence)
-                    outbox.reply(seal, Reply(nonce.hex(), read_to))
-                elif seal.purpose == "take":
-                    asks.check_take(events)
-                    if not asks.tell_known_verdicts(turn, seal, events, outbox):
-                        self.takes.hold(seal, nonce, body, now)
-                elif other := asks.answer_query(turn, self.head, seal, nonce, body, outbox):
-                    passed_on.append(other)
-            except Refusal as refusal:
-                outbox.reply(seal, Reply(nonce.hex(), code=refusal.code, message=refusal.message))
-            except Batch.BUGS as error:
-                _report_bug(error)
-                message = "the service failed on this query; see its log"
-                outbox.reply(seal, Reply(nonce.hex(), code="internal_error", message=message))
-        self.takes.expire(now, outbox)
-        return self._outgoing(outbox) + passed_on
+    def resume(self, now: int, admin_key: str) -> None:
+        """Begins the record with which this aggregator takes over, or ends an outage."""
+        assert self._batch is None
+        batch = self._batch = Batch(self.state, self.head, now, _report_bug)
+        batch.resume()
+        batch.outbox.offered.update(self.state.queues)
+        # The broker may have missed a revocation, or may not know the agents' account at all.
+        batch.keys_retired = True
+        if self.head.number == 0:
+            batch.add_act("founding", self._founding(admin_key))
 
-    def prepare(
-        self, now: int, timers_until: int = 0, resumed: bool = False, admin_key: str = ""
-    ) -> Commit | None:
-        """The next record, if there is anything to record.
+    def work(self, now: int, timers_until: int = 0) -> None:
+        """Adds what is waiting to the next record, as far as that has room.
 
         `timers_until` is a time up to which the intake is known to have been read.
         """
-        batch = Batch(self.state, self.head, now, _report_bug)
-        if resumed:
-            batch.resume()
-            batch.outbox.offered.update(self.state.queues)
-        if self.head.number == 0:
-            batch.add_act("founding", self._founding(admin_key))
+        if self._batch is None:
+            self._batch = Batch(self.state, self.head, now, _report_bug)
+        batch = self._batch
+        if not batch.entries and not batch.resumed:
+            batch.now = max(now, batch.now)
         while batch.has_room() and self.intake:
             self._decide_from(self.intake[0], batch)
-        batch.fire_timers(timers_until)
+        batch.fire_timers(min(timers_until, batch.now))
+        for agent, data in islice(self.asks, _ASKS_PER_TURN):
+            self._answer(agent, data, batch, now)
         self.takes.match(batch)
-        if not (batch.entries or resumed):
+        self.takes.expire(now, batch.outbox)
+
+    def seal(self) -> Commit | None:
+        """Ends the record. Its pushes may leave once it, and all before it, are on disk."""
+        batch, self._batch = self._batch, None
+        if batch is None:
             return None
         for address in batch.outbox.offered:
             if self.state.queues[address]:
                 batch.outbox.hint(address)
-        record, head = sign_record(batch.record(self.cursor), self._signer)
-        return Commit(record, head, self._outgoing(batch.outbox), batch.keys_retired)
-
-    def committed(self, commit: Commit) -> None:
-        self.head = commit.head
-        self._unsaved_bytes += len(commit.record)
-
-    def save(self) -> None:
-        self._store.save(self.state, self.head)
-        self._unsaved_bytes = 0
+        record = None
+        if batch.entries or batch.resumed:
+            record, self.head = sign_record(decided := batch.record(self.cursor), self._signer)
+            self._keep(decided, record)
+        pushes, self._passed_on = self._outgoing(batch.outbox) + self._passed_on, []
+        return Commit(record, self.head, pushes, batch.keys_retired)
 
     @property
     def is_saved(self) -> bool:
         return self._store.head == self.head
 
-    def save_if_due(self) -> None:
-        if (
+    @property
+    def should_save(self) -> bool:
+        return (
             self._unsaved_bytes > _UNSAVED_BYTES_MAX
             or self.head.seq - self._store.head.seq > _UNSAVED_ENTRIES_MAX
-            or sum(table.fetched_bytes for table in self.state.tables) > _UNSAVED_BYTES_MAX
-        ):
-            self.save()
+            or sum([table.fetched_bytes for table in self.state.tables]) > _UNSAVED_BYTES_MAX
+        )
+
+    @property
+    def is_sealed(self) -> bool:
+        return self._batch is None
+
+    def save(self) -> None:
+        """Only while all that has been decided is on disk."""
+        assert self._batch is None
+        self._store.save(self.state, self.head, self._unsaved)
+        self._unsaved, self._unsaved_bytes = {}, 0
+
+    def _keep(self, record: Record, data: bytes) -> None:
+        if record.entries:
+            self._unsaved[self.head.seq] = data
+            self._unsaved_bytes += content_size(data)
+
+    def _answer(self, agent: str, data: bytes, batch: Batch, now: int) -> None:
+        outbox = batch.outbox
+        try:
+            seal, events = self._open(data)
+        except Refusal as refusal:
+            outbox.unreadable(agent, refusal.verdict(None, None))
+            return
+        nonce, body = events[0]
+        turn = Turn(self.state, seal.author, batch.now, batch.last_seq)
+        try:
+            identity.authenticate(self.state, seal)
+            if seal.purpose == "publish":
+                asks.tell_known_verdicts(turn, seal, events, outbox)
+                outbox.reply(seal, Reply(nonce.hex(), msgspec.Raw(b"%d" % self.cursor.sequence)))
+            elif seal.purpose == "take":
+                asks.check_take(events)
+                if not asks.tell_known_verdicts(turn, seal, events, outbox):
+                    self.takes.hold(seal, nonce, body, now)
+            elif other := asks.answer_query(turn, self.head, seal, nonce, body, outbox):
+                self._passed_on.append(other)
+        except Refusal as refusal:
+            outbox.reply(seal, Reply(nonce.hex(), code=refusal.code, message=refusal.message))
+        except Batch.BUGS as error:
+            _report_bug(error)
+            message = "the service failed on this query; see its log"
+            outbox.reply(seal, Reply(nonce.hex(), code="internal_error", message=message))
 
     def _founding(self, admin_key: str) -> Sequence[facts.Fact]:
         return [

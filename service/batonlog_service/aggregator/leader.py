@@ -10,7 +10,7 @@ from batonlog.link import Link, NoAnswer
 from batonlog_events.limits import MIB
 from batonlog_events.state import ADMIN
 from batonlog_service.aggregator.clock import LedgerClock
-from batonlog_service.aggregator.core import Aggregator, Commit, IntakeMessage, Outgoing
+from batonlog_service.aggregator.core import Aggregator, Commit, IntakeMessage
 from batonlog_service.aggregator.integrity import damaged
 from batonlog_service.aggregator.witness import Witness
 from batonlog_service.broker import streams
@@ -44,6 +44,7 @@ class Leader:
         self._clock = LedgerClock(core.head.time)
         self._wake, self._drained = asyncio.Event(), asyncio.Event()
         self._deposed = False
+        self._durable, self._appending_since = core.head, 0
         self._failure: BaseException | None = None
         self._chores: set[asyncio.Task[None]] = set()
         self._generation, self._next_to_read = core.cursor.generation, core.cursor.sequence
@@ -82,16 +83,15 @@ class Leader:
         admin_key = ""
         if self._core.head.number == 0:
             admin_key = Credentials.read(self._workspace.creds_path(ADMIN)).signer.public
-        commit = self._core.prepare(self._clock.now(), resumed=True, admin_key=admin_key)
+        self._core.resume(self._clock.now(), admin_key)
+        commit = self._core.seal()
         assert commit is not None
-        # The broker may have missed a revocation, or may not know the agents' account at all.
-        commit.keys_retired = True
         await self._commit(commit)
         self._link.send(self._subjects.internal(TAKEOVER_SUBJECT), b"%d" % commit.head.number)
 
     async def _turn_for_ever(self) -> None:
         core, loop = self._core, asyncio.get_running_loop()
-        connections, last_turn = self._link.connections, self._clock.now()
+        connections, last_turn, outage = self._link.connections, self._clock.now(), False
         while True:
             if self._failure is not None:
                 raise self._failure
@@ -99,21 +99,31 @@ class Leader:
                 raise FenceLost
             self._wake.clear()
             now = self._clock.now()
-            if connections != self._link.connections or now - last_turn > _OUTAGE_MS:
-                connections = self._link.connections
-                await self._take_over()
-                last_turn = self._clock.now()
-                continue
-            last_turn = now
-            self._send(core.answer(now))
-            if commit := core.prepare(now, self._timers_until(now)):
+            stalled_since = self._appending_since or last_turn
+            outage |= connections != self._link.connections or now - stalled_since > _OUTAGE_MS
+            connections, last_turn = self._link.connections, now
+            if core.is_sealed and not self._appending_since:
+                self._tidy(idle=now - core.head.time > _IDLE_MS)
+                if outage:
+                    await self._take_over()
+                    outage, last_turn = False, self._clock.now()
+                    continue
+            # These two need a moment in which nothing is under way.
+            if not (outage or core.should_save):
+                core.work(now, self._timers_until(now))
                 self._drained.set()
-                await self._commit(commit)
-            self._tidy(idle=now - core.head.time > _IDLE_MS)
-            if core.has_work or commit:
+            if not self._appending_since and (commit := core.seal()):
+                if commit.record is None:
+                    self._link.send_all(commit.pushes)
+                else:
+                    self._appending_since = now
+                    self._start(self._commit(commit))
+                    self._trim_if_due(idle=False)
+            if not self._appending_since and (core.has_work or outage or core.should_save):
                 await asyncio.sleep(0)
                 continue
-            timer = loop.call_later(self._rest_ms(now) / 1000, self._wake.set)
+            rest_ms = _TURN_MS_MAX if self._appending_since else self._rest_ms(now)
+            timer = loop.call_later(rest_ms / 1000, self._wake.set)
             await self._wake.wait()
             timer.cancel()
 
@@ -126,14 +136,17 @@ class Leader:
 
     async def _commit(self, commit: Commit) -> None:
         await self._append(commit)
-        self._core.committed(commit)
+        self._durable = commit.head
         self._witness.note(commit.head)
         if commit.keys_retired:
             jwt = self._workspace.authority.agents_account_jwt(self._core.retired_keys())
             await streams.push_account(self._system, jwt)
-        self._send(commit.pushes)
+        self._link.send_all(commit.pushes)
+        self._appending_since = 0
+        self._wake.set()
 
     async def _append(self, commit: Commit) -> None:
+        assert commit.record is not None
         number, stream = commit.head.number, self._subjects.ledger_stream
         fence = {"Nats-Expected-Last-Sequence": str(number - 1)}
         while True:
@@ -159,10 +172,6 @@ class Leader:
                 raise damaged(f"the ledger ends at record {last}, but had reached {number - 1}")
             await asyncio.sleep(0.05)
 
-    def _send(self, outgoing: Outgoing) -> None:
-        for subject, data in outgoing:
-            self._link.send(subject, data)
-
     def _timers_until(self, now: int) -> int:
         """Timers fire only for a time up to which the intake has been read."""
         due = self._core.state.schedule.next_due()
@@ -186,11 +195,15 @@ class Leader:
 
     def _tidy(self, idle: bool) -> None:
         core = self._core
-        if idle and not core.is_saved:
+        if core.should_save:
+            core.save()
+        elif idle and not core.is_saved:
             core.save()
             self._witness.sync()
-        core.save_if_due()
-        cursor = core.head.cursor
+        self._trim_if_due(idle)
+
+    def _trim_if_due(self, idle: bool) -> None:
+        cursor = self._durable.cursor
         crowded = (
             self._untrimmed_bytes >= _TRIM_BYTES
             or cursor.sequence - self._trimmed_to >= self._workspace.settings.intake_quota // 4
@@ -242,10 +255,10 @@ class Leader:
         self._wake.set()
 
     def _on_ping(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
-        self._link.send(reply.decode(), b"%d" % self._core.head.number)
+        self._link.send(reply.decode(), b"%d" % self._durable.number)
 
     def _on_takeover(self, subject: bytes, reply: bytes, data: bytes, _: bytes | None) -> None:
-        if int(data) > self._core.head.number:
+        if int(data) > self._durable.number:
             self._deposed = True
             self._wake.set()
 

@@ -52,14 +52,16 @@ async def run_aggregator(workspace: Workspace, name: str, on_ready: Callable[[],
                 await asyncio.sleep(_PING_SECONDS)
             except LedgerDamaged as error:
                 raise damaged(str(error)) from None
+            except BlockingIOError:
+                raise Fatal(
+                    f"another aggregator has {path}; give this one its own --name"
+                ) from None
             except sqlite3.DatabaseError as error:
                 _discard_store(path, error)
                 await check_ledger(jetstream, workspace)
 
 
 def _discard_store(path: Path, error: sqlite3.DatabaseError) -> None:
-    if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
-        raise Fatal(f"another aggregator is using {path}; give this one its own --name") from None
     # A full or failing disk says nothing against the store.
     if isinstance(error, sqlite3.OperationalError):
         raise error

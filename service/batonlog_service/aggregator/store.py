@@ -1,43 +1,74 @@
 """The aggregator's local store: cold rows, and the snapshot that it restarts from.
 
-It only ever holds what the ledger has, and may be deleted at any time between runs.
+It only ever holds what the ledger has, and may be deleted at any time between runs. A thread
+writes each snapshot, in statements so large that it hardly needs the interpreter's lock.
 """
 
+import fcntl
 import sqlite3
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from functools import lru_cache
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from batonlog_events.ledger import Head
+from batonlog_events.ledger import Head, Seen, StoredEvents
 from batonlog_events.state import State
+from batonlog_events.table import Changes
 
 # Raise this when a stored row changes its meaning; older stores are then rebuilt.
 _VERSION = 1
+_RECORDS_CACHED = 32
+_ROWS_PER_STATEMENT = (2048, 128, 8, 1)
+
+
+def _connect(path: Path, cache_mib: int) -> sqlite3.Connection:
+    db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    db.executescript(
+        f"""
+        PRAGMA journal_mode = WAL;
+        PRAGMA synchronous = NORMAL;
+        PRAGMA cache_size = -{cache_mib * 1024};
+        PRAGMA wal_autocheckpoint = 8192;
+        PRAGMA temp_store = MEMORY;
+        """
+    )
+    return db
 
 
 class SqliteStore:
+    """Raises `BlockingIOError` if another aggregator has it open."""
+
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._db = sqlite3.connect(path, isolation_level=None, timeout=2)
-        try:
-            self._db.executescript(
+        with ExitStack() as stack:
+            lock = stack.enter_context(open(path.with_suffix(".lock"), "ab"))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._writer = stack.enter_context(closing(_connect(path, cache_mib=48)))
+            self._reader = stack.enter_context(closing(_connect(path, cache_mib=16)))
+            self._thread = stack.enter_context(ThreadPoolExecutor(1))
+            self._writer.executescript(
                 """
-                PRAGMA locking_mode = EXCLUSIVE;
-                PRAGMA journal_mode = WAL;
-                PRAGMA synchronous = NORMAL;
-                PRAGMA cache_size = -65536;
-                PRAGMA wal_autocheckpoint = 16384;
                 CREATE TABLE IF NOT EXISTS head (only INTEGER PRIMARY KEY, version, head);
+                CREATE TABLE IF NOT EXISTS records (last_seq INTEGER PRIMARY KEY, data BLOB);
+                CREATE TABLE IF NOT EXISTS seen (key TEXT PRIMARY KEY, seq INTEGER) WITHOUT ROWID;
                 """
             )
-            row = self._db.execute("SELECT version, head FROM head").fetchone()
+            row = self._writer.execute("SELECT version, head FROM head").fetchone()
             if row is not None and row[0] != _VERSION:
                 raise sqlite3.DatabaseError(f"it has version {row[0]}")
-        except sqlite3.Error:
-            self._db.close()
-            raise
+            self._stack = stack.pop_all()
         self.head = Head() if row is None else msgspec.msgpack.decode(row[1], type=Head)
+        # By table: the cold rows of the snapshot that is being written.
+        self._in_flight: dict[str, dict[str, bytes]] = {}
+        self._seen_in_flight: dict[str, Seen] = {}
+        self._writing: Future[None] | None = None
+        self._find = self._reader.cursor().execute
+        self._events_of = lru_cache(_RECORDS_CACHED)(self._read_record)
 
     @staticmethod
     def delete(path: Path) -> None:
@@ -45,37 +76,88 @@ class SqliteStore:
             path.with_name(path.name + suffix).unlink(missing_ok=True)
 
     def close(self) -> None:
-        self._db.close()
+        self._stack.close()
 
     def reader(self, table: str) -> Callable[[str], bytes | None]:
         # Rows go to the end of their table; only the small index of keys is written at random.
-        self._db.executescript(
+        self._writer.executescript(
             f"""
-            CREATE TABLE IF NOT EXISTS {table} (key TEXT UNIQUE, value BLOB, resident INTEGER);
+            CREATE TABLE IF NOT EXISTS {table} (key TEXT UNIQUE, resident INTEGER, value BLOB);
             CREATE INDEX IF NOT EXISTS {table}_resident ON {table} (resident) WHERE resident;
             """
         )
-        execute, query = self._db.cursor().execute, f"SELECT value FROM {table} WHERE key = ?"
+        execute, query = self._reader.cursor().execute, f"SELECT value FROM {table} WHERE key = ?"
+        in_flight = self._in_flight
+        in_flight[table] = {}
 
         def read(key: str) -> bytes | None:
+            if (value := in_flight[table].get(key)) is not None:
+                return value
             rows = execute(query, (key,)).fetchall()
             return rows[0][0] if rows else None
 
         return read
 
     def residents(self, table: str) -> Iterable[tuple[str, bytes]]:
-        return self._db.execute(
+        return self._reader.execute(
             f"SELECT key, value FROM {table} INDEXED BY {table}_resident WHERE resident"
         )
 
-    def save(self, state: State, head: Head) -> None:
-        with self._db:
-            self._db.execute("BEGIN")
-            for table in state.tables:
-                if changes := table.drain():
-                    self._db.executemany(
-                        f"INSERT OR REPLACE INTO {table.name} VALUES (?, ?, ?)", changes
-                    )
-            saved = _VERSION, msgspec.msgpack.encode(head)
-            self._db.execute("INSERT OR REPLACE INTO head VALUES (1, ?, ?)", saved)
+    def seen(self, key: str) -> Seen | None:
+        if (seen := self._seen_in_flight.get(key)) is not None:
+            return seen
+        if not (rows := self._find("SELECT seq FROM seen WHERE key = ?", (key,)).fetchall()):
+            return None
+        [(seq,)] = rows
+        query = "SELECT min(last_seq) FROM records WHERE last_seq >= ?"
+        [(last_seq,)] = self._find(query, (seq,)).fetchall()
+        return self._events_of(last_seq)[seq]
+
+    def _read_record(self, last_seq: int) -> StoredEvents:
+        rows = self._find("SELECT data FROM records WHERE last_seq = ?", (last_seq,)).fetchall()
+        try:
+            return StoredEvents(rows[0][0])
+        except (ValueError, IndexError) as error:
+            raise sqlite3.DatabaseError(f"its copy of a record is damaged: {error}") from None
+
+    def save(self, state: State, head: Head, records: dict[int, bytes]) -> None:
+        """`records` are those since the last snapshot, by the `seq` of their last entry."""
+        if self._writing is not None:
+            self._writing.result()
+        changes = {table.name: table.drain() for table in state.tables}
+        self._in_flight.update({name: rows.cold for name, rows in changes.items()})
+        seen = self._seen_in_flight = state.seen.drain()
+        places = {key: event.seq for key, event in seen.items()}
+        self._writing = self._thread.submit(self._write, changes, places, records, head)
         self.head = head
+
+    def _write(
+        self,
+        changes: dict[str, Changes],
+        places: dict[str, int],
+        records: dict[int, bytes],
+        head: Head,
+    ) -> None:
+        with self._writer as db:
+            db.execute("BEGIN")
+            for table, (cold, resident) in changes.items():
+                self._insert(table, "(?,0,?)", cold)
+                self._insert(table, "(?,1,?)", resident)
+            self._insert("seen", "(?,?)", places)
+            self._insert("records", "(?,?)", records)
+            saved = _VERSION, msgspec.msgpack.encode(head)
+            db.execute("INSERT OR REPLACE INTO head VALUES (1, ?, ?)", saved)
+        self._in_flight.update({name: {} for name in changes})
+        self._seen_in_flight = {}
+
+    def _insert(self, table: str, shape: str, rows: dict[Any, Any]) -> None:
+        values, left = chain.from_iterable(rows.items()), len(rows)
+        # A few fixed sizes, so that each statement is prepared only once.
+        for count in _ROWS_PER_STATEMENT:
+            while left >= count:
+                tuples = ",".join([shape] * count)
+                self._writer.execute(
+                    f"INSERT OR REPLACE INTO {table} VALUES {tuples}",
+                    list(islice(values, 2 * count)),
+                )
+                left -= count

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from contextlib import suppress
 from types import TracebackType
 from typing import Self
 
@@ -9,20 +10,37 @@ from batonlog_events.limits import MIB
 from batonlog_service.broker.jetstream import JetStream
 from batonlog_service.broker.reader import StreamReader
 
-_BUFFER_BYTES = 8 * MIB
+_BUFFER_BYTES = 4 * MIB
+# Records are packed, and may be a hundred times this size once they are read.
+_TAKE_BYTES = 32 * 1024
 
 
 class LedgerFeed:
-    """It yields bytes as stored. `read_record` finds any gap, by the chain."""
+    """It yields bytes as stored. `read_record` finds any gap, by the chain.
+
+    With `rest_seconds` it fetches in bulk, that often or at `hurry`, instead of waking for each
+    record. `wake` is set whenever there is something to take.
+    """
 
     def __init__(
-        self, jetstream: JetStream, stream: str, after: int, wake: asyncio.Event | None = None
+        self,
+        jetstream: JetStream,
+        stream: str,
+        after: int,
+        wake: asyncio.Event | None = None,
+        rest_seconds: float = 0,
     ) -> None:
-        self._next = after + 1
+        self._next, self._rest_seconds = after + 1, rest_seconds
         self._records: deque[bytes] = deque()
         self._bytes = 0
         self._changed, self._drained = wake or asyncio.Event(), asyncio.Event()
-        self._reader = StreamReader(jetstream, stream, self._position, self._deliver, self._room)
+        self._hurried = asyncio.Event()
+        self._reader = StreamReader(
+            jetstream, stream, self._position, self._deliver, self._room, waits=not rest_seconds
+        )
+
+    def hurry(self) -> None:
+        self._hurried.set()
 
     async def __aenter__(self) -> Self:
         self._reading = asyncio.create_task(self._reader.run())
@@ -49,7 +67,7 @@ class LedgerFeed:
         if self._reading.done():
             self._reading.result()
         taken, size = [], 0
-        while self._records and size < MIB:
+        while self._records and size < _TAKE_BYTES:
             taken.append(self._records.popleft())
             size += len(taken[-1])
         self._bytes -= size
@@ -69,3 +87,7 @@ class LedgerFeed:
         while self._bytes > _BUFFER_BYTES:
             self._drained.clear()
             await self._drained.wait()
+        if self._rest_seconds and self._reader.is_drained:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._hurried.wait(), self._rest_seconds)
+        self._hurried.clear()

@@ -25,13 +25,15 @@ Deliver = Callable[[int, bytes, bytes], None]
 _PULL_MESSAGES = 1024
 _PULL_SECONDS = 1.0
 _PENDING = re.compile(rb"Nats-Pending-Messages: (\d+)")
-_PULL_ENDED = re.compile(rb"NATS/1.0 (408|409 Message Size Exceeds|409 Batch Completed)")
+_NOTHING_MORE = (b"NATS/1.0 404", b"NATS/1.0 408")
+_PULL_ENDED = re.compile(rb"NATS/1.0 (404|408|409 Message Size Exceeds|409 Batch Completed)")
 
 
 class StreamReader:
     """`position` is asked, before each new consumer, for the sequence to go on from.
 
     `room` is awaited before each pull, which brings at most one broker payload's worth of bytes.
+    Unless it `waits`, a pull ends as soon as it has all there is, and `is_drained` turns true.
     """
 
     def __init__(
@@ -41,7 +43,9 @@ class StreamReader:
         position: Callable[[], Awaitable[int]],
         deliver: Deliver,
         room: Callable[[], Awaitable[None]],
+        waits: bool = True,
     ) -> None:
+        self._waits, self.is_drained = waits, False
         self._jetstream, self._link, self._stream = jetstream, jetstream.link, stream
         self._position, self._deliver, self._room = position, deliver, room
         self._consumer = self._inbox = b""
@@ -81,15 +85,13 @@ class StreamReader:
         connections = self._link.connections
         await self._jetstream.try_call(f"CONSUMER.CREATE.{self._stream}.{name}", request)
         self._consumer, self._delivered = name.encode(), 0
+        ending = {"expires": int(_PULL_SECONDS * 1e9)} if self._waits else {"no_wait": True}
         pull = msgspec.json.encode(
-            {
-                "batch": _PULL_MESSAGES,
-                "max_bytes": BROKER_PAYLOAD_BYTES_MAX,
-                "expires": int(_PULL_SECONDS * 1e9),
-            }
+            {"batch": _PULL_MESSAGES, "max_bytes": BROKER_PAYLOAD_BYTES_MAX, **ending}
         )
         for number in count():
             await self._room()
+            self.is_drained = False
             if connections != self._link.connections:
                 return
             self._pull, self._wanted = asyncio.get_running_loop().create_future(), _PULL_MESSAGES
@@ -117,7 +119,8 @@ class StreamReader:
         if not reply:
             if subject == self._inbox and headers:
                 pending = _PENDING.search(headers)
-                all_arrived = pending is not None and int(pending[1]) == self._wanted
+                all_arrived = self._wanted == (int(pending[1]) if pending else _PULL_MESSAGES)
+                self.is_drained = headers.startswith(_NOTHING_MORE)
                 self._end_pull(trusted=all_arrived and bool(_PULL_ENDED.match(headers)))
             return
         tokens = reply.split(b".")

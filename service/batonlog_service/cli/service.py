@@ -1,6 +1,7 @@
 """Running the service, and asking how it is."""
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
@@ -91,6 +92,8 @@ def role(role: str, name: str | None, descriptor: int | None, data: str | None) 
 def _run_role(start: Callable[[], Coroutine[Any, Any, None]]) -> int:
     # Every role is safe to kill at any moment, so stopping needs no ceremony.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Batches make many objects and no cycles; collecting that often would only cost time.
+    gc.set_threshold(100_000, 20, 20)
     try:
         run_loop(start())
     except Fatal as error:

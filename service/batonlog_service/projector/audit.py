@@ -40,7 +40,7 @@ class Auditing:
         match msgspec.convert(asked.request, Sql | Rebuild | Position):
             case Sql(sql=sql):
                 await self._catch_up(asked.seq)
-                return await asyncio.to_thread(run_query, follower.projections.db, sql)
+                return await asyncio.to_thread(run_query, follower.projections, sql)
             case Rebuild():
                 if asked.author != ADMIN:
                     raise Refusal("not_admin", "only admin may rebuild the projections")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import duckdb
 
-from batonlog_events.ledger import Head, LedgerDamaged, read_record
+from batonlog_events.ledger import Head, LedgerDamaged, content_size, read_record
 from batonlog_events.limits import MIB
 from batonlog_projections.database import Outdated, Projections
 from batonlog_projections.rows import Rows
@@ -18,8 +18,9 @@ from batonlog_service.workspace import Fatal
 
 log = logging.getLogger("batonlog")
 
-_COMMIT_EVENTS = 50_000
+_COMMIT_EVENTS = 16_000
 _COMMIT_BYTES = 48 * MIB
+_REST_SECONDS = 0.25
 _COMMIT_SECONDS = 2.0
 
 
@@ -42,6 +43,9 @@ class Follower:
     def hurry(self, seq: int) -> None:
         self._wanted_seq = max(self._wanted_seq, seq)
         self._wake.set()
+
+    def close(self) -> None:
+        self.projections.close()
 
     def rebuild(self) -> None:
         self._restart = True
@@ -74,7 +78,8 @@ class Follower:
         head = self.projections.head
         rows, size, commit_at = Rows(), 0, 0.0
         committing: asyncio.Task[None] | None = None
-        async with LedgerFeed(self._jetstream, self._stream, head.number, self._wake) as feed:
+        feed = LedgerFeed(self._jetstream, self._stream, head.number, self._wake, _REST_SECONDS)
+        async with feed:
             while not self._restart:
                 self._wake.clear()
                 records = feed.take_ready()
@@ -82,7 +87,7 @@ class Follower:
                     # The chain is checked here; signatures are for the aggregator and `verify`.
                     record, head = read_record(data, head, service_key=None)
                     rows.add(record)
-                    size += len(data)
+                    size += content_size(data)
                 if size and not commit_at:
                     commit_at = time.monotonic() + _COMMIT_SECONDS
                 if size and (
@@ -101,6 +106,8 @@ class Follower:
                 if records:
                     await asyncio.sleep(0)
                 else:
+                    if head.seq < self._wanted_seq:
+                        feed.hurry()
                     await _woken(self._wake, commit_at)
         if committing is not None:
             await committing

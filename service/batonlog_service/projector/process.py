@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import signal
 from collections.abc import Awaitable, Callable
+from contextlib import closing, suppress
 from typing import Any
 
 import msgspec
@@ -12,7 +14,8 @@ from faststream.security import BaseSecurity
 from batonlog.link import Link, login_options
 from batonlog_events.protocol import Delegated, Push, Reply, push_parts
 from batonlog_events.verdict import Refusal
-from batonlog_service.aggregator.asks import AUDIT_SERVICE
+from batonlog_service.aggregator.asks import AUDIT_SERVICE, BLOB_SERVICE
+from batonlog_service.blobs import Blobs
 from batonlog_service.broker.jetstream import JetStream
 from batonlog_service.projector.audit import Auditing
 from batonlog_service.projector.follower import Follower
@@ -43,9 +46,14 @@ async def run_projector(workspace: Workspace, name: str, on_ready: Callable[[], 
         **options,
     )
     _subscribe(broker, link, workspace.subjects.internal(AUDIT_SERVICE), Auditing(follower).serve)
+    blobs = Blobs((await broker.connect()).jetstream(), workspace)
+    _subscribe(broker, link, workspace.subjects.internal(BLOB_SERVICE), blobs.serve)
     await broker.start()
     on_ready()
-    await follower.run()
+    following = asyncio.create_task(follower.run())
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, following.cancel)
+    with closing(follower), suppress(asyncio.CancelledError):
+        await following
 
 
 async def _note_error(error: Exception) -> None:

@@ -5,19 +5,13 @@ from collections.abc import Callable
 
 import uvicorn
 from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
-from starlette.routing import Route
 
+from batonlog_service.web import api, operations
 from batonlog_service.workspace import Workspace
 
 
-async def _alive(request: Request) -> Response:
-    return PlainTextResponse("ok\n")
-
-
 def web_app(workspace: Workspace) -> Starlette:
-    return Starlette(routes=[Route("/healthz", _alive)])
+    return Starlette(routes=[*operations.routes(workspace), *api.routes(workspace)])
 
 
 async def run_web(

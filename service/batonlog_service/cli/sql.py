@@ -1,7 +1,5 @@
 """Asking the projections."""
 
-import asyncio
-
 import click
 
 from batonlog import Agent, Pending
@@ -26,15 +24,3 @@ async def sql(me: Agent, query: str, form: str) -> None:
         print_json([dict(zip(answer.columns, row, strict=True)) for row in answer.rows])
     else:
         print_table(answer.columns, answer.rows)
-
-
-@click.command()
-@as_agent()
-async def rebuild(me: Agent) -> None:
-    """Throw the projections away, and make them anew from the ledger."""
-    position = await me.query(AuditQuery({"op": "rebuild"}), dict[str, int])
-    total = position["seq"]
-    while position["projected"] < total:
-        await asyncio.sleep(0.05)
-        position = await me.query(AuditQuery({"op": "position"}), dict[str, int])
-    click.echo(f"rebuilt the projections from {total:,} events")

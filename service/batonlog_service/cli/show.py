@@ -1,0 +1,58 @@
+"""One handoff, for people and for scripts."""
+
+import click
+
+from batonlog import Agent
+from batonlog_events.protocol import HandoffView
+from batonlog_service.cli.common import as_agent, json_option
+from batonlog_service.cli.output import (
+    cell,
+    print_fields,
+    print_json,
+    printable,
+    time_text,
+)
+
+
+@click.command()
+@click.argument("handoff")
+@json_option
+@as_agent()
+async def show(me: Agent, handoff: str, as_json: bool) -> None:
+    """Show a handoff: who is responsible, its brief with all evidence, and its result."""
+    view = await me.show(handoff)
+    print_json(view) if as_json else print_handoff(view)
+
+
+def print_handoff(view: HandoffView) -> None:
+    print_fields(
+        {
+            "handoff": view.id,
+            "state": view.state,
+            "responsible": view.responsible,
+            "sender": view.sender,
+            "recipient": view.recipient,
+            "epoch": view.epoch,
+            "case": view.case if view.case != view.id else None,
+            "parent": view.parent,
+            "open children": view.open_children,
+            "deadline": view.deadline and time_text(view.deadline),
+            "escalates to": ", ".join(view.escalate_to),
+            "scope": ", ".join(f"{scope.action} on {scope.object}" for scope in view.scope),
+            "reason": view.reason,
+        }
+    )
+    click.echo(f"\n{printable(view.brief.render(), keep_lines=True)}")
+    notes = [f"{line.kind} from {line.by}: {cell([line.text])[1:-1]}" for line in view.dialogue]
+    notes += [
+        f"late result from {late.by}, refused: {cell(late.result)}" for late in view.late_results
+    ]
+    notes += [
+        f"effect {cell(effect.key)}: "
+        + (f"IN DOUBT, for {effect.owner} to settle" if effect.in_doubt else "running")
+        for effect in view.unsettled_effects
+    ]
+    if view.state == "completed":
+        notes.append(f"{'Result, a draft' if view.draft else 'Result'}: {cell(view.result)}")
+    if notes:
+        click.echo("\n" + "\n".join(notes))
