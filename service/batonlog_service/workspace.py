@@ -68,8 +68,9 @@ def move(source: Path, target: Path) -> None:
 
 
 class Workspace:
-    def __init__(self, folder: PathLike | None = None) -> None:
-        self.folder = places.data_folder(folder)
+    def __init__(self, folder: PathLike | None = None, url: str | None = None) -> None:
+        """With `url`, this process reaches the broker there, whatever the settings say."""
+        self.folder, self.url = places.data_folder(folder), url
         self.keys_folder = self.folder / "keys"
         self.seeds_path = self.keys_folder / "workspace.json"
         self.settings_path = self.folder / "settings.toml"
@@ -155,11 +156,12 @@ class Workspace:
 
 class ServiceLogin:
     def __init__(self, workspace: Workspace, credentials: Credentials) -> None:
-        self._configured, self._credentials = workspace.settings.urls, credentials
-        self._address = places.Address(ADMIN, data=workspace.folder)
+        url = workspace.url or " ".join(workspace.settings.urls)
+        self._address = places.Address(ADMIN, url, data=workspace.folder)
+        self._credentials = credentials
 
     def urls(self) -> list[str]:
-        return self._configured or self._address.urls()
+        return self._address.urls()
 
     def ca(self) -> PathLike | None:
         return self._address.ca()

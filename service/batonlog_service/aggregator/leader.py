@@ -36,8 +36,15 @@ class FenceLost(Exception):
 
 class Leader:
     def __init__(
-        self, workspace: Workspace, core: Aggregator, link: Link, system: Link, witness: Witness
+        self,
+        workspace: Workspace,
+        name: str,
+        core: Aggregator,
+        link: Link,
+        system: Link,
+        witness: Witness,
     ) -> None:
+        self._name = name
         self._workspace, self._core, self._witness = workspace, core, witness
         self._link, self._system, self._jetstream = link, system, JetStream(link)
         self._subjects = workspace.subjects
@@ -255,7 +262,7 @@ class Leader:
         self._wake.set()
 
     def _on_ping(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
-        self._link.send(reply.decode(), b"%d" % self._durable.number)
+        self._link.send(reply.decode(), f"{self._durable.number} {self._name}".encode())
 
     def _on_takeover(self, subject: bytes, reply: bytes, data: bytes, _: bytes | None) -> None:
         if int(data) > self._durable.number:

@@ -46,7 +46,7 @@ async def run_aggregator(workspace: Workspace, name: str, on_ready: Callable[[],
                         raise sqlite3.DatabaseError("it was made from another ledger")
                     core = Aggregator(store, workspace.id, workspace.signer)
                     await _stand_by(workspace, core, jetstream, witness, on_ready)
-                    await Leader(workspace, core, link, system, witness).lead(on_ready)
+                    await Leader(workspace, name, core, link, system, witness).lead(on_ready)
             except FenceLost:
                 log.warning("another aggregator has taken over; standing by")
                 await asyncio.sleep(_PING_SECONDS)
@@ -93,7 +93,8 @@ async def _stand_by(
             while True:
                 try:
                     ping = workspace.subjects.internal(LEADER_SUBJECT)
-                    leaders_number = int(await jetstream.link.request(ping, b"", _PING_SECONDS))
+                    answer = await jetstream.link.request(ping, b"", _PING_SECONDS)
+                    leaders_number = int(answer.split()[0])
                     heard_at = time.monotonic()
                     if core.head.number >= leaders_number - 1:
                         on_ready()

@@ -58,11 +58,14 @@ def serve(port: int, http_port: int, data: str | None) -> None:
 @click.command()
 @click.argument("role", type=click.Choice(["aggregator", "projector", "web"]))
 @click.option("--name", help="Tells several of one role apart. [default: the role]")
+@click.option("--url", metavar="URLS", help="The broker. [default: `urls` in settings.toml]")
 @click.option("--socket", "descriptor", type=int, hidden=True)
 @data_option
-def role(role: str, name: str | None, descriptor: int | None, data: str | None) -> None:
+def role(
+    role: str, name: str | None, url: str | None, descriptor: int | None, data: str | None
+) -> None:
     """Run one of the service's processes by itself, such as a standby aggregator."""
-    workspace, name = Workspace(data), name or role
+    workspace, name = Workspace(data, url), name or role
     announced = False
 
     def on_ready() -> None:
