@@ -18,6 +18,7 @@ from batonlog_service.broker.binary import find_server
 from batonlog_service.broker.config import server_config
 from batonlog_service.broker.unavailable import ServerUnavailable
 from batonlog_service.children import Child
+from batonlog_service.router import BuiltInRouter
 from batonlog_service.workspace import EXIT_FATAL, Fatal, Workspace, write_private
 
 log = logging.getLogger("batonlog")
@@ -27,6 +28,8 @@ _LOCK_SECONDS = 2.0
 _RESTART_SECONDS, _RESTART_SECONDS_MAX = 0.05, 5.0
 # A child that fails this often by itself, never getting ready, is not going to work.
 _FAILED_STARTS_MAX = 3
+# A cluster may have no leader yet; the router then enrols later.
+_ENROL_SECONDS = 10.0
 
 
 class Running(msgspec.Struct):
@@ -83,6 +86,7 @@ class Supervisor:
         )
         self._children: dict[str, Child] = {}
         self._keepers: list[asyncio.Task[None]] = []
+        self._router: BuiltInRouter | None = None
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def stop(self, error: BaseException | None = None) -> None:
@@ -102,6 +106,8 @@ class Supervisor:
             loop.remove_reader(self._http)
             for task in (starting, *self._keepers):
                 task.cancel()
+            if self._router is not None:
+                await self._router.stop()
             broker = self._children.pop("nats", None)
             await asyncio.gather(*(child.stop() for child in self._children.values()))
             if broker is not None:
@@ -120,7 +126,9 @@ class Supervisor:
         await ready.wait()
         self._keep("projector", self._role("projector"))
         asyncio.get_running_loop().add_reader(self._http, self._start_web)
-        await asyncio.sleep(0)
+        self._router = BuiltInRouter(workspace)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._router.enrolled.wait(), _ENROL_SECONDS)
         on_ready(self.running)
 
     def _start_broker(self) -> None:

@@ -1,0 +1,172 @@
+"""The agent that carries routes: an ordinary handler, whose steps are its children.
+
+It keeps nothing. Each step is delegated under its name, so a router that takes a route over runs
+the same code, finds the steps that exist, and goes on from there.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import Any
+
+from batonlog import Agent, BatonlogError, Escalate, Lost, Pending, Refused, Result, Task
+from batonlog.encoding import new_id
+from batonlog.handoff import Handoff
+from batonlog.routes import ROUTER, Plan, Step
+from batonlog.worker import Worker
+from batonlog_events import events
+from batonlog_events.protocol import AgentsQuery, AgentView, Change
+from batonlog_events.state import ADMIN
+from batonlog_service import registry
+from batonlog_service.workspace import Workspace
+
+log = logging.getLogger("batonlog")
+
+# Long, since routes wait for days and every renewal is an entry in the ledger.
+LEASE_SECONDS = 120.0
+ROUTES_AT_ONCE = 100_000
+_GIVE_BACK_SECONDS = 1.0
+
+
+class Fail(Exception):
+    pass
+
+
+class _Run:
+    def __init__(self, task: Task[Plan]) -> None:
+        self._task, self._route = task, task.payload.route
+        self._endings: dict[str, asyncio.Task[Change]] = {}
+        self._asking = asyncio.Lock()
+
+    async def carry(self) -> Result:
+        try:
+            async with asyncio.TaskGroup() as group:
+                for step in self._route.steps:
+                    self._endings[step.name] = group.create_task(self._take(step))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        # Only a holder who reads the source can recheck it, so another attempt would not help.
+        for source in (await self._task.refresh()).brief.sources:
+            if source.decisive and source.status == "changed":
+                raise Escalate(f"the source {source.uri!r} has changed since the steps used it")
+        endings = {name: ending.result() for name, ending in self._endings.items()}
+        if self._route.result is not None:
+            chosen = endings[self._route.result]
+            return Result(chosen.result, chosen.draft)
+        results = {name: ending.result for name, ending in endings.items()}
+        return Result(results, any(ending.draft for ending in endings.values()))
+
+    async def _take(self, step: Step) -> Change:
+        earlier = {name: await self._endings[name] for name in self._route.awaited_by(step)}
+        payload = step.payload | {
+            "input": self._task.payload.input,
+            "results": {name: ending.result for name, ending in earlier.items()},
+            "drafts": [name for name, ending in earlier.items() if ending.draft],
+        }
+        brief = step.brief(step.goal, step.next_step, payload)
+        try:
+            child = await self._task.delegate(step.to, brief, key=step.name, **step.terms())
+        except Lost:
+            raise
+        except Refused as refused:
+            raise Escalate(f"the step {step.name!r} was refused: {refused}") from None
+        relay = asyncio.create_task(self._relay_questions(step, child))
+        try:
+            ending = await child.ending()
+        finally:
+            relay.cancel()
+        if ending.state == "completed":
+            return ending
+        reason = f"the step {step.name!r} ended as {ending.state}: {ending.reason}"
+        raise Fail(reason) if ending.state == "failed" else Escalate(reason)
+
+    async def _relay_questions(self, step: Step, child: Handoff) -> None:
+        """The step's sender is the router, but only the route's starter can answer."""
+        with suppress(BatonlogError):  # Whatever ends this also ends the wait for the step.
+            async for change in child.changes():
+                if change.state == "waiting":
+                    await self._relay(step, child, change.text)
+
+    async def _relay(self, step: Step, child: Handoff, question: str | None) -> None:
+        async def still_asked() -> bool:
+            while True:
+                with suppress(Pending):
+                    view = await child.show()
+                    asked = [line.text for line in view.dialogue if line.kind == "ask"]
+                    return view.state == "waiting" and asked[-1] == question
+
+        async with self._asking:
+            await self._task.until(lambda view: view.state != "waiting")
+            if not await still_asked():
+                return
+            answer = await self._task.ask(f"{step.name}: {question}")
+        if await still_asked():
+            with suppress(Refused, Pending):
+                await child.answer(answer)
+
+
+async def _carry(task: Task[Plan]) -> Result:
+    return await _Run(task).carry()
+
+
+def router_worker(agent: Agent, lease: float = LEASE_SECONDS) -> Worker:
+    # No grace: a route is as well off with the next router.
+    return Worker(agent, _carry, concurrency=ROUTES_AT_ONCE, lease=lease, grace=0)
+
+
+async def enrol(workspace: Workspace) -> bool:
+    """Sees that the router is registered and has its key here. False if admin has revoked it."""
+    async with Agent(ADMIN, data=workspace.folder, timeout=float("inf")) as admin:
+        agents = await admin.query(AgentsQuery(), list[AgentView])
+        known = next((agent for agent in agents if agent.name == ROUTER), None)
+        if known is not None and known.revoked:
+            return False
+        if known is None:
+            await registry.add_agent(admin, workspace, ROUTER)
+        elif not workspace.creds_path(ROUTER).exists():
+            await registry.rotate_key(admin, workspace, ROUTER)
+    return True
+
+
+async def _take_back(router: Agent) -> None:
+    """What a killed `serve` was carrying would otherwise wait for its lease."""
+    reason = "its router was restarted"
+    await asyncio.gather(
+        *(
+            router.publish(
+                events.Release(id=new_id(), handoff=item.handoff, epoch=item.epoch, reason=reason)
+            )
+            for item in await router.inbox(ROUTES_AT_ONCE)
+            if item.kind == "held"
+        )
+    )
+
+
+class BuiltInRouter:
+    """Runs inside `serve`. No trouble of the router's stops the service."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._agent = Agent(ROUTER, data=workspace.folder, timeout=float("inf"))
+        self._worker = router_worker(self._agent)
+        self.enrolled = asyncio.Event()
+        self._running = asyncio.create_task(self._run())
+
+    async def _run(self) -> None:
+        try:
+            if await enrol(self._workspace):
+                self.enrolled.set()
+                # In a cluster, what the router holds may be in another process's good hands.
+                if not self._workspace.settings.urls:
+                    await _take_back(self._agent)
+                await self._worker.serve()
+        except (BatonlogError, OSError) as error:
+            log.warning("no routes are carried here: %s", error)
+        finally:
+            self.enrolled.set()
+
+    async def stop(self) -> None:
+        self._worker.stop()
+        await asyncio.wait([self._running], timeout=_GIVE_BACK_SECONDS)
+        self._running.cancel()
+        await self._agent.close()
