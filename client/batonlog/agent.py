@@ -7,16 +7,19 @@ from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
 
 import msgspec
 
+from batonlog import documents
 from batonlog.credentials import Address, PathLike
 from batonlog.encoding import EventLike, event_bytes, new_id, sendable, to_json
-from batonlog.errors import Pending, Refused, Unreachable, error_for
+from batonlog.errors import Pending, Refused, SourceUnavailable, Unreachable, error_for
 from batonlog.handoff import Handoff
+from batonlog.pinning import MISSING, Reach, source_uri
 from batonlog.session import Session
 from batonlog.watching import Watcher
 from batonlog.worker import Handler, HandlerOptions, Worker, run_until_signalled
 from batonlog_events import events
 from batonlog_events import protocol as p
-from batonlog_events.brief import Brief, Scope
+from batonlog_events.brief import Brief, Scope, Source
+from batonlog_events.limits import DOCUMENT_PREFIX
 from batonlog_events.verdict import Verdict
 
 Answer = TypeVar("Answer")
@@ -43,7 +46,9 @@ class OfferTerms(TypedDict, total=False):
 class Agent:
     """`Agent("writer")` beside its workspace's folder; `Agent(url=..., creds=...)` elsewhere.
 
-    `timeout` is how long a call waits for its verdict before it raises `Pending`.
+    `timeout` is how long a call waits for its verdict before it raises `Pending`. `roots` and
+    `hosts` are the only folders and web hosts in which it looks at real sources. A gateway that
+    signs for an agent names itself in `via`, and the ledger shows that.
     """
 
     def __init__(
@@ -55,9 +60,12 @@ class Agent:
         data: PathLike | None = None,
         ca: PathLike | None = None,
         timeout: float = 30.0,
+        roots: Sequence[PathLike] | None = None,
+        hosts: Sequence[str] | None = None,
+        via: str | None = None,
     ) -> None:
         self.address = Address(name, url, creds, data, ca)
-        self.timeout = timeout
+        self.timeout, self.reach, self._via = timeout, Reach(roots, hosts), via
         self._connection: tuple[Session, Watcher] | None = None
         self._connecting: asyncio.Lock | None = None
         self._handler: tuple[Handler, HandlerOptions] | None = None
@@ -84,7 +92,7 @@ class Agent:
         async with self._connecting:
             if self._connection is None:
                 self.address.urls()
-                session = Session(self.address)
+                session = Session(self.address, self._via)
                 await session.link.open(min(patience, self.timeout))
                 self._connection = session, Watcher(session)
         return self._connection
@@ -122,8 +130,7 @@ class Agent:
             raise
         if verdict.outcome != "applied":
             raise error_for(verdict)
-        if not verdict.duplicate:
-            watcher.expect_pushes(watch)
+        watcher.expect_pushes(watch, missed_none=not verdict.duplicate)
         handoff.verdict = verdict
         return handoff
 
@@ -182,6 +189,76 @@ class Agent:
         request = p.AuditQuery({"op": "sql", "sql": query})
         answer = await self.query(request, p.Rows, timeout=timeout, repeat_seconds=0)
         return [dict(zip(answer.columns, row, strict=True)) for row in answer.rows]
+
+    async def pin(
+        self,
+        target: PathLike,
+        *,
+        revision: str | None = None,
+        binding: bool = False,
+        decisive: bool = True,
+    ) -> Source:
+        """A file, a URL, or with `revision` a git repository, as a source at its real version."""
+        uri = source_uri(target, revision)
+        if (version := await asyncio.to_thread(self.reach.version, uri)) == MISSING:
+            raise SourceUnavailable(f"{uri!r} does not exist")
+        return Source(uri, version, checked=True, binding=binding, decisive=decisive)
+
+    async def put_document(
+        self,
+        name: str,
+        content: documents.Content,
+        *,
+        case: str | None = None,
+        handoff: str | None = None,
+        epoch: int | None = None,
+        version: int = 1,
+        media_type: str | None = None,
+    ) -> Source:
+        """Adds a version of a case's document, and returns it as a source to cite.
+
+        Other content under a version that exists raises `Conflict`.
+        """
+        if (case is None) == (handoff is None):
+            raise ValueError("give either `case` or `handoff`")
+        digest, size = await documents.upload(self, content)
+        await self.apply(
+            events.Document(
+                id=new_id(),
+                name=name,
+                version=version,
+                digest=digest,
+                size=size,
+                media_type=media_type,
+                case=case,
+                handoff=handoff,
+                epoch=epoch,
+            )
+        )
+        return Source(DOCUMENT_PREFIX + name, str(version), checked=True)
+
+    async def read_document(
+        self,
+        name: str,
+        *,
+        case: str | None = None,
+        handoff: str | None = None,
+        version: int | None = None,
+    ) -> bytes:
+        """The latest version by default, checked against its digest."""
+        return await documents.read(self, p.DocumentQuery(name, handoff, case, version))
+
+    async def save_document(
+        self,
+        name: str,
+        to: PathLike,
+        *,
+        case: str | None = None,
+        handoff: str | None = None,
+        version: int | None = None,
+    ) -> None:
+        """As `read_document`, streamed into a file."""
+        await documents.save(self, p.DocumentQuery(name, handoff, case, version), to)
 
     def handler(
         self, function: Handler | None = None, /, **options: Unpack[HandlerOptions]

@@ -56,4 +56,8 @@ class BlockingAgent:
     query = blocking(Agent.query)
     show = blocking(Agent.show)
     inbox = blocking(Agent.inbox)
+    pin = blocking(Agent.pin)
+    put_document = blocking(Agent.put_document)
+    read_document = blocking(Agent.read_document)
+    save_document = blocking(Agent.save_document)
     sql = blocking(Agent.sql)

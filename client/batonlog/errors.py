@@ -64,6 +64,25 @@ class Lost(Refused):
     """The handoff has ended or gone to someone else. Stop working on it."""
 
 
+class SourceChanged(Refused):
+    """A decisive source is no longer at the version that the handoff rests on. Recheck it."""
+
+
+class EffectInDoubt(Refused):
+    """An effect may or may not have happened. Left uncaught, it escalates the handoff."""
+
+    # The next attempt can find out, or repeat it safely.
+    can_retry = False
+
+
+class SourceUnavailable(BatonlogError):
+    """A source's real version can't be found out."""
+
+
+class DamagedDocument(BatonlogError):
+    """A document's bytes are not those that the ledger names."""
+
+
 class HandoffEnded(BatonlogError):
     """A handoff ended as failed, returned, cancelled or aborted."""
 
@@ -75,6 +94,10 @@ class HandoffEnded(BatonlogError):
 
 class Mismatch(BatonlogError, ValueError):
     """A payload or result does not fit the type that was asked for."""
+
+
+class Fail(Exception):
+    """Raise this in a handler to fail the handoff for good, with just this reason."""
 
 
 class Retry(Exception):
@@ -89,9 +112,15 @@ class Decline(Exception):
     """Raise this in a handler to turn the handoff down."""
 
 
+class NotDone(Exception):
+    """Raise this in an effect's `run` or `check` when it is certain that nothing happened."""
+
+
 _BY_CODE: dict[str, type[Refused]] = {
     "agent_revoked": Revoked,
     "key_retired": Revoked,
+    "source_changed": SourceChanged,
+    "effect_in_doubt": EffectInDoubt,
     "stale_epoch": Lost,
     "handoff_closed": Lost,
 }

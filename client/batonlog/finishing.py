@@ -4,16 +4,26 @@ import asyncio
 import logging
 from typing import Any
 
-from batonlog.errors import Decline, Escalate, Lost, Refused, Retry, Revoked
+from batonlog.errors import (
+    Decline,
+    EffectInDoubt,
+    Escalate,
+    Fail,
+    Lost,
+    Refused,
+    Retry,
+    Revoked,
+    SourceChanged,
+    SourceUnavailable,
+)
 from batonlog.task import Result, Task
 from batonlog_events import events
 
 log = logging.getLogger("batonlog")
 
 _REASON_LENGTH_MAX = 8000
-# Refusals that another attempt, or another party, can do something about.
-_RETRIED = ("source_changed",)
-_ESCALATED = ("effect_in_doubt",)
+# What another attempt can do something about.
+_RETRIED = Retry | SourceChanged | SourceUnavailable
 
 
 async def complete(task: Task[Any], returned: Any) -> None:
@@ -24,6 +34,8 @@ async def complete(task: Task[Any], returned: Any) -> None:
         fields = {"result": returned.value, "draft": returned.draft, **returned.evidence}
     while True:
         try:
+            if task.agent.reach:
+                await task.require_fresh_sources(fields.get("sources", ()))
             await task.send(events.Complete, **fields)
             return
         except Refused as refused:
@@ -52,8 +64,9 @@ async def _run_again_once_resolved(task: Task[Any], returned: Any) -> None:
 async def give_up(task: Task[Any], error: BaseException) -> None:
     if task.passed_on or task.lost or isinstance(error, Revoked):
         return
-    code = error.code if isinstance(error, Refused) else None
-    deliberate = isinstance(error, Retry | Escalate | Decline)
+    in_doubt = isinstance(error, EffectInDoubt)
+    retry = isinstance(error, _RETRIED) or (in_doubt and getattr(error, "can_retry", False))
+    deliberate = isinstance(error, Fail | Retry | Escalate | Decline)
     if not deliberate:
         log.error("the handoff %r failed", task.id, exc_info=error)
     reason = str(error) if deliberate and str(error) else f"{type(error).__name__}: {error}"
@@ -65,8 +78,8 @@ async def give_up(task: Task[Any], error: BaseException) -> None:
             await task.send(
                 events.Fail,
                 reason=reason,
-                retry=isinstance(error, Retry) or code in _RETRIED,
-                escalate=isinstance(error, Escalate) or code in _ESCALATED,
+                retry=retry,
+                escalate=isinstance(error, Escalate) or (in_doubt and not retry),
             )
     except Lost as lost:
         log.info("%s", lost)

@@ -23,6 +23,8 @@ from batonlog.credentials import Credentials, PathLike
 from batonlog.errors import BatonlogError, Revoked, Unreachable, refusal
 
 log = logging.getLogger("batonlog")
+# nats-py upgrades to TLS by hand, which makes asyncio warn, wrongly, at every close.
+logging.getLogger("asyncio").addFilter(lambda record: "eof_received" not in str(record.msg))
 
 # Subject, reply subject, payload, and the header block as it came.
 Listener = Callable[[bytes, bytes, bytes, bytes | None], None]

@@ -14,7 +14,7 @@ from batonlog.credentials import Address
 from batonlog.errors import BatonlogError, Pending, Unreachable, error_for, refusal
 from batonlog.link import Link
 from batonlog.publisher import Publisher
-from batonlog_events.envelope import NONCE_BYTES, Purpose, sign_message
+from batonlog_events.envelope import NONCE_BYTES, VIA_MARK, Purpose, sign_message
 from batonlog_events.parsing import check_size, heading_of
 from batonlog_events.protocol import PART_FIRST, PART_LAST, PART_MORE, Answered, Push, Reply
 from batonlog_events.subjects import EVERY_SESSION, Subjects
@@ -37,10 +37,10 @@ class _Question:
 
 
 class Session:
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, via: str | None = None) -> None:
         credentials = address.credentials()
         self.name, self.workspace = credentials.name, credentials.workspace
-        self._id = os.urandom(12).hex()
+        self._id = (f"{via}{VIA_MARK}" if via else "") + os.urandom(12).hex()
         subjects = Subjects(self.workspace)
         self._ask_subject = subjects.ask(self.name)
         self.link = Link(address, subjects.replies(self.name))

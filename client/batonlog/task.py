@@ -11,13 +11,17 @@ from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, Unpack
 import msgspec
 from msgspec.structs import force_setattr
 
+from batonlog.credentials import PathLike
+from batonlog.documents import Content
+from batonlog.effects import FOR_EVER, EffectRunner, Function
 from batonlog.encoding import new_id, sendable, to_json
 from batonlog.errors import Lost, Refused, refusal
 from batonlog.handoff import Handoff
+from batonlog.pinning import is_real
 from batonlog_events import events
 from batonlog_events.brief import Brief, Claim, Source, SourceVersion
 from batonlog_events.facts import HELD
-from batonlog_events.limits import ID_LENGTH_MAX, Version
+from batonlog_events.limits import GO_SECONDS_MAX, ID_LENGTH_MAX, Version
 from batonlog_events.protocol import Alert, Assignment, Change, HandoffView
 from batonlog_events.values import digest_of
 from batonlog_events.verdict import Verdict
@@ -26,7 +30,6 @@ if TYPE_CHECKING:
     from batonlog.agent import Agent, OfferTerms
 
 Payload = TypeVar("Payload")
-FOR_EVER = float("inf")
 # News comes by push; looking again only makes up for a lost one.
 _LOOK_AGAIN_SECONDS = 2.0
 
@@ -119,8 +122,8 @@ class Task(Generic[Payload]):
         A child is known by `key`, or else by its content and how often that was delegated before.
         """
         self._require_held()
+        self._delegations = self._delegations or Counter()
         if key is None:
-            self._delegations = self._delegations or Counter()
             content = {name: value for name, value in terms.items() if name != "trace"}
             digest = digest_of(msgspec.json.decode(to_json([to, sendable(brief), content])))[:16]
             self._delegations[digest] += 1
@@ -133,6 +136,77 @@ class Task(Generic[Payload]):
             # The child's ID makes the repeat safe.
             with suppress(TimeoutError):
                 return await self.agent.offer(to, brief, id=child, **terms)
+
+    async def effect(
+        self,
+        action: str,
+        object: str,
+        args: Any,
+        *,
+        key: str,
+        run: Function,
+        relies_on: Sequence[str] = (),
+        check: Function | None = None,
+        idempotent: bool = False,
+        within: float = GO_SECONDS_MAX,
+    ) -> Any:
+        """Asks the gate, calls `run` once with a `Call`, and records and returns its result.
+
+        It waits for an approval if one is needed, and on a later attempt returns the stored result.
+        If `run` raises anything but `NotDone`, the effect is in doubt. A later attempt then calls
+        `check`, which asks the target and returns the result or raises `NotDone`; or, if the target
+        is `idempotent`, calls `run` again. With neither, the handoff escalates.
+        """
+        fields = {"key": key, "action": action, "object": object, "args": args}
+        fields |= {"relies_on": relies_on, "idempotent": idempotent, "within": within}
+        return await EffectRunner(self, fields, run, check).perform()
+
+    async def pin(self, target: PathLike, /, **options: Any) -> Source:
+        """As `Agent.pin`, and lists the source on this handoff."""
+        source = await self.agent.pin(target, **options)
+        await self.progress(sources=[source])
+        return source
+
+    async def changed_sources(self, also: Sequence[Source] = ()) -> dict[str, str]:
+        """Each decisive source that needs a recheck, with its present version.
+
+        Those within the agent's `roots` and `hosts` are compared with the real thing.
+        """
+        reach, changed = self.agent.reach, {}
+        listed = (await self.refresh()).brief.sources
+        for source in (*listed, *msgspec.convert(also, list[Source], from_attributes=True)):
+            if not source.decisive:
+                continue
+            now = getattr(source, "current_version", None)
+            if is_real(source.version) and reach.allows(source.uri):
+                real = await asyncio.to_thread(reach.version, source.uri)
+                now = now if real == source.version else real
+            if now not in (None, str(source.version)):
+                changed[source.uri] = str(now)
+        return changed
+
+    async def require_fresh_sources(self, also: Sequence[Source] = ()) -> None:
+        """Done for you before each effect and before completing."""
+        # A parent or a child may have added sources since the brief was last seen.
+        others = self.assignment.parent is not None or self._delegations is not None
+        if self.agent.reach and (self.brief.sources or also or others):
+            for uri, version in (await self.changed_sources(also)).items():
+                message = f"the source {uri!r} has changed to {version!r}; read it and recheck it"
+                raise refusal("source_changed", message)
+
+    async def put_document(
+        self, name: str, content: Content, *, version: int = 1, media_type: str | None = None
+    ) -> Source:
+        """Adds a version of one of the case's documents. Cite what it returns."""
+        return await self.agent.put_document(
+            name, content, version=version, media_type=media_type, handoff=self.id, epoch=self.epoch
+        )
+
+    async def read_document(self, name: str, version: int | None = None) -> bytes:
+        return await self.agent.read_document(name, handoff=self.id, version=version)
+
+    async def save_document(self, name: str, to: PathLike, version: int | None = None) -> None:
+        await self.agent.save_document(name, to, handoff=self.id, version=version)
 
     async def recheck(self, uri: str, version: Version, holds: bool) -> None:
         """Pins a source's current version. Unless its claims still hold, they become drafts."""

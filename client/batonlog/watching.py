@@ -78,9 +78,11 @@ class Watcher:
             watch = self._watches[handoff_id] = Watch(handoff_id)
         return watch
 
-    def expect_pushes(self, watch: Watch) -> None:
-        """For a handoff that this session has just offered: nothing has been missed so far."""
-        watch.pushed, watch.ask_at = True, time.monotonic() + _PUSHED_POLL_SECONDS
+    def expect_pushes(self, watch: Watch, missed_none: bool) -> None:
+        """For a handoff that this session has just offered."""
+        watch.pushed = True
+        if missed_none:
+            watch.ask_at = time.monotonic() + _PUSHED_POLL_SECONDS
 
     async def wait(self, watch: Watch, for_the_end: bool) -> None:
         waiter = asyncio.get_running_loop().create_future(), for_the_end

@@ -13,6 +13,8 @@ from batonlog_events.limits import MESSAGE_EVENTS_MAX, Name
 from batonlog_events.verdict import Refusal
 
 NONCE_BYTES = 16
+# A session `http_3fa9` says that the gateway `http` signed for the agent.
+VIA_MARK = "_"
 _PROOF_BYTES = NONCE_BYTES + 32
 
 # `take` carries one accept, which the service holds for a moment until there is work for it.
@@ -41,6 +43,10 @@ class Seal(Stored):
     # Each event's nonce and SHA-256, back to back.
     proofs: bytes
     signature: bytes
+
+    @property
+    def via(self) -> str | None:
+        return self.session.rpartition(VIA_MARK)[0] or None
 
     def is_genuine(self, workspace: str) -> bool:
         signed = _signed_text(self.purpose, workspace, self.author, self.session, self.proofs)

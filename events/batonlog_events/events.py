@@ -228,6 +228,8 @@ class Effect(ByHolder, tag="effect", frozen=True, kw_only=True):
     object: Uri
     args: Any
     relies_on: Sequence[Id] = ()
+    # The target ignores a second call with the same idempotency key, so a doubt may be run again.
+    idempotent: bool = False
     within: Annotated[float, Meta(gt=0, le=GO_SECONDS_MAX)] = GO_SECONDS_MAX
 
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from batonlog_events import facts as f
 from batonlog_events.keys import public_bytes
 from batonlog_events.ledger import UNSEALED, Binding, Entry, Record, Seen
+from batonlog_events.limits import DOCUMENT_PREFIX
 from batonlog_events.state import (
-    DOCUMENT_PREFIX,
     ROLE_PREFIX,
     Case,
     Evidence,
@@ -302,7 +302,10 @@ def _index_approval(state: State, approval: f.ApprovalSet) -> None:
 
 
 def _effect_set(state: State, effect: f.EffectSet, seq: int, time: int) -> None:
-    state.effects.put(case_key(effect.case, effect.key), effect)
+    # An idempotent effect in doubt may be run again from another handoff of its case.
+    if before := state.effects.get(key := case_key(effect.case, effect.key)):
+        _remove(state.running_in, before.handoff, before.key)
+    state.effects.put(key, effect)
     _index_effect(state, effect)
 
 

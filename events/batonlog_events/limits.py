@@ -23,6 +23,9 @@ ID_LENGTH_MAX = 256
 GO_SECONDS_MAX = 30.0
 GRACE_MS_MAX = 30_000
 
+# A document is the source `doc:NAME` within its case.
+DOCUMENT_PREFIX = "doc:"
+
 # `\Z`, because `$` would let a trailing newline through.
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
 

@@ -11,10 +11,11 @@ from batonlog_events import facts as f
 from batonlog_events import views
 from batonlog_events.envelope import Seal
 from batonlog_events.ledger import Entry
+from batonlog_events.limits import DOCUMENT_PREFIX
 from batonlog_events.protocol import Alert, Answered, Push, Reply
 from batonlog_events.rules import access
 from batonlog_events.rules.effects import make_permit
-from batonlog_events.state import DOCUMENT_PREFIX, ROLE_PREFIX, State, case_key, source_key
+from batonlog_events.state import ROLE_PREFIX, State, case_key, source_key
 from batonlog_events.subjects import EVERY_SESSION
 from batonlog_events.verdict import Verdict
 

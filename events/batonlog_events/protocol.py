@@ -41,6 +41,7 @@ class InboxQuery(BaseQuery, tag="inbox", frozen=True):
 
 class ApprovalsQuery(BaseQuery, tag="approvals", frozen=True):
     limit: Limit = 1000
+    handoff: Id | None = None
 
 
 class DocumentQuery(BaseQuery, tag="document", frozen=True):
@@ -159,6 +160,8 @@ class HandoffView(View):
     late_results: Sequence[LateResult]
     open_children: Sequence[str]
     unsettled_effects: Sequence[EffectView]
+    # The digests of its effects that nobody has approved or denied yet.
+    awaiting_approval: Sequence[str]
 
 
 class Assignment(View, omit_defaults=True):
@@ -264,7 +267,7 @@ class GrantView(View):
     to: str
     action: str
     object: str
-    may: str
+    may: Literal["do", "delegate"]
     approval: str | None
     expires_at: int | None
 

@@ -10,14 +10,14 @@ from batonlog_events import protocol as p
 from batonlog_events import views
 from batonlog_events.facts import HELD, ApprovalSet, GrantSet
 from batonlog_events.ledger import Head
-from batonlog_events.limits import ANSWER_BYTES_TARGET
+from batonlog_events.limits import ANSWER_BYTES_TARGET, DOCUMENT_PREFIX
 from batonlog_events.rules import access, gate
 from batonlog_events.rules.approvals import roles_as_approver, roles_missing
 from batonlog_events.rules.effects import is_orphaned
 from batonlog_events.rules.offering import offers_for
 from batonlog_events.rules.outlook import Outlook
 from batonlog_events.rules.turn import Turn
-from batonlog_events.state import DOCUMENT_PREFIX, Handoff, State, document_key, source_key
+from batonlog_events.state import Handoff, State, document_key, source_key
 from batonlog_events.verdict import Refusal, shown
 
 _INBOX_TEXT_LENGTH = 200
@@ -49,7 +49,8 @@ def answer(turn: Turn, head: Head, query: p.Query) -> Any:
             return list(islice(_inbox(turn), query.limit))
         case p.ApprovalsQuery():
             pending = _approvals(turn, everyones=access.is_auditor(state, turn.author))
-            return [views.approval_view(state, a) for a in islice(pending, query.limit)]
+            wanted = (a for a in pending if query.handoff in (None, a.handoff))
+            return [views.approval_view(state, a) for a in islice(wanted, query.limit)]
         case p.DocumentQuery():
             return document(turn, query)
         case p.CanQuery():

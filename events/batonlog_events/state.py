@@ -23,13 +23,15 @@ from batonlog_events.facts import (
     Stored,
     Terms,
 )
+from batonlog_events.limits import DOCUMENT_PREFIX
 from batonlog_events.patterns import PatternIndex
 from batonlog_events.schedule import Schedule
 from batonlog_events.table import EmptyStore, SeenEvents, Store, Table
 
 ADMIN = "admin"
+# The built-in agent that carries routes through their steps.
+ROUTER = "batonlog-router"
 ROLE_PREFIX = "role:"
-DOCUMENT_PREFIX = "doc:"
 
 
 class Evidence(Stored):

@@ -30,7 +30,7 @@ Code = Literal[
     "bad_object", "not_granted", "out_of_scope", "chain_not_granted", "unknown_grant",
     "approval_required", "approval_denied", "unknown_approval", "not_approver",
     "effect_done", "effect_in_doubt", "effect_settled", "unknown_effect", "not_settler",
-    "not_guard", "bad_permit", "permit_expired", "permit_used",
+    "not_guard", "bad_permit", "permit_expired", "permit_used", "no_answer",
     # Queries
     "not_auditor", "invalid_query", "behind", "query_failed",
 ]  # fmt: skip
@@ -56,6 +56,10 @@ class Verdict(Struct, omit_defaults=True, gc=False):
     differs: Sequence[str] | None = None
     digest: str | None = None
     permit: str | None = None
+    idempotency_key: str | None = None
+    # For `redeem`: the effect that the permit was for.
+    handoff: str | None = None
+    key: str | None = None
     # For `effect_in_doubt`: that run's `seq`, and the seconds until its `go` lapses.
     run: int | None = None
     lapses_in: float | None = None

@@ -16,6 +16,7 @@ from batonlog_events.protocol import (
     LateResult,
     Line,
 )
+from batonlog_events.rules.access import on_behalf_of
 from batonlog_events.rules.effects import is_orphaned
 from batonlog_events.rules.outlook import Outlook
 from batonlog_events.state import ADMIN, Handoff, State, case_key
@@ -152,7 +153,8 @@ def change(state: State, handoff: Handoff, status: Moved) -> Change:
 
 
 def effect_view(state: State, run: EffectSet) -> EffectView:
-    owner = state.handoffs[run.handoff].status.responsible
+    handoff = state.handoffs[run.handoff]
+    owner = on_behalf_of(state, handoff.status.responsible, handoff.opened.parent)
     if state.is_revoked(owner):
         owner = ADMIN
     what = run.handoff, run.key, run.action, run.object
@@ -205,5 +207,10 @@ def handoff_view(state: State, handoff: Handoff) -> HandoffView:
         unsettled_effects=[
             effect_view(state, state.effects[case_key(opened.case, key)])
             for key in state.running_in.get(opened.handoff, ())
+        ],
+        awaiting_approval=[
+            digest
+            for digest in state.approvals_in.get(opened.handoff, ())
+            if state.approvals[digest].status == "pending"
         ],
     )

@@ -2,7 +2,7 @@
 
 from batonlog_events.facts import HELD, AgentSet
 from batonlog_events.rules.turn import Turn
-from batonlog_events.state import ADMIN, ROLE_PREFIX, Handoff, State
+from batonlog_events.state import ADMIN, ROLE_PREFIX, ROUTER, Handoff, State
 from batonlog_events.verdict import Refusal, shown
 
 AUDITOR_ROLE = "auditor"
@@ -21,11 +21,22 @@ def takes_offers_from(state: State, name: str, sender: str) -> bool:
     return not allowed or any(answers_to(state, sender, address) for address in allowed)
 
 
+def on_behalf_of(state: State, name: str, parent_id: str | None) -> str:
+    """The router sends a route's steps for whoever started the route."""
+    while name == ROUTER and parent_id is not None:
+        opened = state.handoffs[parent_id].opened
+        name, parent_id = opened.author, opened.parent
+    return name
+
+
 def may_take(state: State, name: str, handoff: Handoff) -> bool:
     """For an agent that the offer is addressed to. A direct offer was vetted when it was made."""
     status = handoff.status
     return status.recipient == name or (
-        name not in handoff.declined and takes_offers_from(state, name, status.offerer)
+        name not in handoff.declined
+        and takes_offers_from(
+            state, name, on_behalf_of(state, status.offerer, handoff.opened.parent)
+        )
     )
 
 
@@ -128,8 +139,9 @@ def require_address(state: State, address: str) -> list[str]:
     raise Refusal("unknown_recipient", f"{what} {shown(address.removeprefix(ROLE_PREFIX))}")
 
 
-def require_recipient(turn: Turn, address: str) -> None:
+def require_recipient(turn: Turn, address: str, parent_id: str | None = None) -> None:
+    sender = on_behalf_of(turn.state, turn.author, parent_id)
     for name in require_address(turn.state, address):
-        if takes_offers_from(turn.state, name, turn.author):
+        if takes_offers_from(turn.state, name, sender):
             return
-    raise Refusal("sender_not_allowed", f"{address} takes no offers from {turn.author}")
+    raise Refusal("sender_not_allowed", f"{address} takes no offers from {sender}")

@@ -12,13 +12,14 @@ from batonlog_events.facts import (
     Resolved,
     SourceSet,
 )
+from batonlog_events.limits import DOCUMENT_PREFIX
 from batonlog_events.rules import access
 from batonlog_events.rules.evidence import Gathering, require_room
 from batonlog_events.rules.grants import covering, require_plain_object
 from batonlog_events.rules.offering import enter_case
 from batonlog_events.rules.outlook import Outlook
 from batonlog_events.rules.turn import Repeated, Turn
-from batonlog_events.state import ADMIN, DOCUMENT_PREFIX, document_key, source_key
+from batonlog_events.state import ADMIN, document_key, source_key
 from batonlog_events.verdict import Refusal, Verdict, shown
 
 PUBLISH_ACTION = "source.publish"

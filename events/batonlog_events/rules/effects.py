@@ -2,6 +2,7 @@
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from hmac import compare_digest
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -12,12 +13,22 @@ from batonlog_events.rules import access, gate
 from batonlog_events.rules.approvals import use_approval
 from batonlog_events.rules.turn import Turn, milliseconds
 from batonlog_events.state import ROLE_PREFIX, State, case_key, event_key
-from batonlog_events.values import differing_paths
+from batonlog_events.values import differing_paths, digest_of
 from batonlog_events.verdict import Refusal, shown
 
 GUARD_ROLE = "guard"
 # An effect's content is its action, object and arguments.
-_NOT_CONTENT = ("id", "type", "handoff", "epoch", "key", "relies_on", "within", "permit")
+_NOT_CONTENT = (
+    "id",
+    "type",
+    "handoff",
+    "epoch",
+    "key",
+    "relies_on",
+    "idempotent",
+    "within",
+    "permit",
+)
 
 
 def is_orphaned(state: State, run: EffectSet) -> bool:
@@ -31,13 +42,16 @@ def _differences(turn: Turn, run: EffectSet) -> list[str]:
     return differing_paths(turn.state.body(run.by, run.event), turn.body, _NOT_CONTENT)
 
 
-def _in_doubt(turn: Turn, run: EffectSet) -> Refusal:
+def _idempotency_key(state: State, case: str, key: str, call: e.Effect | e.Redeem) -> str:
+    return digest_of(state.workspace.name, case, key, call.action, call.object, call.args)[:32]
+
+
+def _in_doubt(run: EffectSet, /, **details: Any) -> Refusal:
     return Refusal(
         "effect_in_doubt",
         f"{run.by} started the effect {shown(run.key)} and recorded no result; find out whether "
         "it happened, and record that with effect_result",
-        run=run.seq,
-        lapses_in=max(0, run.go_until - turn.now) / 1000,
+        **details,
     )
 
 
@@ -47,6 +61,7 @@ def effect(turn: Turn, event: e.Effect) -> None:
     case, key = handoff.opened.case, shown(event.key)
     grants = gate.rights(turn, handoff, turn.author, event.action, event.object)
     earlier = state.effects.get(case_key(case, event.key))
+    stable = _idempotency_key(state, case, event.key, event)
     if earlier is not None and earlier.status != "not_done":
         if differs := _differences(turn, earlier):
             raise Refusal(
@@ -58,13 +73,13 @@ def effect(turn: Turn, event: e.Effect) -> None:
             )
         if earlier.status == "done":
             raise Refusal("effect_done", f"the effect {key} is already done; here is its result")
-        raise _in_doubt(turn, earlier)
+        if not event.idempotent:
+            lapses_in = max(0, earlier.go_until - turn.now) / 1000
+            raise _in_doubt(earlier, run=earlier.seq, lapses_in=lapses_in, idempotency_key=stable)
     for other_key in state.running_on.get((case, event.action, event.object), ()):
-        if is_orphaned(state, other := state.effects[case_key(case, other_key)]):
-            refusal = _in_doubt(turn, other)
-            # Only the same key may be settled by asking the target about it.
-            refusal.details = {}
-            raise refusal
+        other = state.effects[case_key(case, other_key)]
+        if is_orphaned(state, other) and (earlier is None or earlier.status != "started"):
+            raise _in_doubt(other)
     sources = gate.sound_sources(turn, handoff, event.relies_on)
     roles = gate.approval_roles(grants)
     turn.facts.append(
@@ -86,7 +101,7 @@ def effect(turn: Turn, event: e.Effect) -> None:
             tuple(event.relies_on),
         )
     )
-    turn.details.update(go=True)
+    turn.details.update(go=True, idempotency_key=stable)
 
 
 def effect_result(turn: Turn, event: e.EffectResult) -> None:
@@ -98,9 +113,13 @@ def effect_result(turn: Turn, event: e.EffectResult) -> None:
     if not run:
         raise Refusal("unknown_effect", f"this case has no effect {key}")
     handoff = state.handoffs[run.handoff]
-    if author not in (run.by, run.redeemed_by, handoff.status.sender) and not access.oversees(
-        state, author, handoff
-    ):
+    sender = access.on_behalf_of(state, handoff.status.sender, handoff.opened.parent)
+    if author not in (
+        run.by,
+        run.redeemed_by,
+        handoff.status.sender,
+        sender,
+    ) and not access.oversees(state, author, handoff):
         raise Refusal(
             "not_settler",
             "only who ran the effect, the sender, an escalation party or admin may record it",
@@ -151,4 +170,5 @@ def redeem(turn: Turn, event: e.Redeem) -> None:
     gate.rights(turn, handoff, run.by, run.action, run.object)
     gate.sound_sources(turn, handoff, run.relies_on)
     turn.facts.append(replace(run, redeemed_by=turn.author))
-    turn.details.update(go=True, run=run.seq)
+    stable = _idempotency_key(state, run.case, key, event)
+    turn.details.update(go=True, run=run.seq, handoff=run.handoff, key=key, idempotency_key=stable)

@@ -7,7 +7,7 @@ from batonlog_events.rules.evidence import Gathering
 from batonlog_events.rules.grants import covering, require_plain_object
 from batonlog_events.rules.offering import in_scope
 from batonlog_events.rules.turn import Turn
-from batonlog_events.state import Handoff, State
+from batonlog_events.state import ROUTER, Handoff, State
 from batonlog_events.verdict import Refusal, shown
 
 
@@ -17,6 +17,8 @@ def chain(state: State, handoff: Handoff) -> list[str]:
         name
         for above in state.lineage(handoff)
         for name in (above.opened.author, above.status.sender, *above.forwarders)
+        # A route's step rests on the rights of whoever started the route; the router has none.
+        if name != ROUTER or above.opened.parent is None
     )
     return list(dict.fromkeys(names))
 

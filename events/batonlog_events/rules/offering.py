@@ -44,7 +44,7 @@ def offer(turn: Turn, event: e.Offer) -> None:
         case, hops = parent.opened.case, parent.status.hops + 1
         if event.case not in (None, case):
             raise Refusal("wrong_case", f"a child takes its parent's case, {shown(case)}")
-    access.require_recipient(turn, event.to)
+    access.require_recipient(turn, event.to, event.parent)
     terms = _terms(turn, event, parent)
     if parent is not None and hops > (terms or DEFAULT_TERMS).max_hops:
         raise Refusal("hop_limit", f"this child would be hop {hops}, which is over the limit")
@@ -106,7 +106,7 @@ def _terms(turn: Turn, event: e.Offer, parent: Handoff | None) -> Terms | None:
     for name in event.escalate_to:
         # A revoked party is passed over when its turn comes.
         if not (agent := turn.state.agents.get(name)) or not agent.revoked:
-            access.require_recipient(turn, name)
+            access.require_recipient(turn, name, event.parent)
     for scope in event.scope:
         require_plain_object(scope.object)
         if parent and not in_scope(parent, scope.action, scope.object):

@@ -29,7 +29,9 @@ data_option = click.option(
 def exit_with(run: Callable[[], int | None]) -> None:
     try:
         status = run()
-    except BatonlogError as error:
+    except (BatonlogError, OSError) as error:
+        if isinstance(error, BrokenPipeError):
+            raise
         click.echo(f"batonlog: {printable(str(error), keep_lines=True)}", err=True)
         status = EXIT_PENDING if isinstance(error, Pending) else EXIT_REFUSED
     sys.exit(status or 0)

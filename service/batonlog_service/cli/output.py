@@ -39,7 +39,9 @@ def cell(value: Any) -> str:
     return printable(value if isinstance(value, str) else msgspec.json.encode(value).decode())
 
 
-def time_text(milliseconds: int) -> str:
+def time_text(milliseconds: int | None) -> str:
+    if milliseconds is None:
+        return ""
     return f"{datetime.fromtimestamp(milliseconds / 1000, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
