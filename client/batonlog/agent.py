@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
 
 import msgspec
 
-from batonlog import documents
+from batonlog import documents, tracing
 from batonlog.credentials import Address, PathLike
 from batonlog.encoding import EventLike, event_bytes, new_id, sendable, to_json
 from batonlog.errors import Pending, Refused, SourceUnavailable, Unreachable, error_for
@@ -121,15 +121,18 @@ class Agent:
         event_id = new_id()
         handoff = Handoff(self, watcher, watch := watcher.watch(event_id if id is None else id))
         fields: Any = terms
-        event = events.Offer(id=event_id, handoff=watch.id, to=to, brief=sendable(brief), **fields)
-        try:
-            verdict = (await session.submit(to_json(event), self.timeout)).verdict
-        except Pending as pending:
-            pending.add_note(f"For an offer, that is: offer it again with id={watch.id!r}.")
-            pending.id = watch.id
-            raise
-        if verdict.outcome != "applied":
-            raise error_for(verdict)
+        with tracing.tracer.offering(session.name, watch.id, to, fields):
+            event = events.Offer(
+                id=event_id, handoff=watch.id, to=to, brief=sendable(brief), **fields
+            )
+            try:
+                verdict = (await session.submit(to_json(event), self.timeout)).verdict
+            except Pending as pending:
+                pending.add_note(f"For an offer, that is: offer it again with id={watch.id!r}.")
+                pending.id = watch.id
+                raise
+            if verdict.outcome != "applied":
+                raise error_for(verdict)
         watcher.expect_pushes(watch, missed_none=not verdict.duplicate)
         handoff.verdict = verdict
         return handoff

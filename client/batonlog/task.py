@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, Unpack
 import msgspec
 from msgspec.structs import force_setattr
 
+from batonlog import tracing
 from batonlog.credentials import PathLike
 from batonlog.documents import Content
 from batonlog.effects import FOR_EVER, EffectRunner, Function
@@ -32,6 +33,11 @@ if TYPE_CHECKING:
 Payload = TypeVar("Payload")
 # News comes by push; looking again only makes up for a lost one.
 _LOOK_AGAIN_SECONDS = 2.0
+
+
+def child_id(parent: str, key: str) -> str:
+    child = f"{parent}/{key}"
+    return child if len(child) <= ID_LENGTH_MAX else f"{child[:160]}~{digest_of(parent, key)}"
 
 
 class Evidence(TypedDict, total=False):
@@ -128,9 +134,9 @@ class Task(Generic[Payload]):
             digest = digest_of(msgspec.json.decode(to_json([to, sendable(brief), content])))[:16]
             self._delegations[digest] += 1
             key = f"{digest}-{self._delegations[digest]}"
-        child = f"{self.id}/{key}"
-        if len(child) > ID_LENGTH_MAX:
-            child = f"{child[:160]}~{digest_of(self.id, key)}"
+        child = child_id(self.id, key)
+        if self.assignment.trace:
+            terms.setdefault("trace", self.assignment.trace)
         terms["parent"], terms["parent_epoch"] = self.id, self.epoch
         while True:
             # The child's ID makes the repeat safe.
@@ -159,7 +165,8 @@ class Task(Generic[Payload]):
         """
         fields = {"key": key, "action": action, "object": object, "args": args}
         fields |= {"relies_on": relies_on, "idempotent": idempotent, "within": within}
-        return await EffectRunner(self, fields, run, check).perform()
+        with tracing.tracer.acting(self, action, key):
+            return await EffectRunner(self, fields, run, check).perform()
 
     async def pin(self, target: PathLike, /, **options: Any) -> Source:
         """As `Agent.pin`, and lists the source on this handoff."""
@@ -261,12 +268,13 @@ class Task(Generic[Payload]):
     async def send(self, kind: type[events.OnHandoff], /, **fields: Any) -> Verdict:
         """Publishes an event as this handoff's holder. A refusal raises."""
         self._require_held()
-        event = kind(id=new_id(), handoff=self.id, **{"epoch": self.epoch, **fields})
-        try:
-            return await self.agent.apply(event, timeout=FOR_EVER)
-        except Lost as lost:
-            self.lost = lost
-            raise
+        with tracing.tracer.sending(self, kind, fields):
+            event = kind(id=new_id(), handoff=self.id, **{"epoch": self.epoch, **fields})
+            try:
+                return await self.agent.apply(event, timeout=FOR_EVER)
+            except Lost as lost:
+                self.lost = lost
+                raise
 
     def hear(self, news: Change | Alert) -> None:
         if isinstance(news, Alert):

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypedDict, get_args, get_origin, get_type_hints
 
-from batonlog import finishing
+from batonlog import finishing, tracing
 from batonlog.blocking_task import BlockingTask
 from batonlog.encoding import converted, new_id, to_json
 from batonlog.errors import BatonlogError, Decline, Lost, Mismatch, Revoked, Unreachable, error_for
@@ -180,11 +180,12 @@ class Worker:
     async def _work_on(self, task: Task[Any]) -> None:
         try:
             try:
-                returned = await self._handle(task)
-                if task.lost and not task.passed_on:
-                    # Refused, and kept as evidence.
-                    task.lost = None
-                await finishing.complete(task, returned)
+                with tracing.tracer.working(task):
+                    returned = await self._handle(task)
+                    if task.lost and not task.passed_on:
+                        # Refused, and kept as evidence.
+                        task.lost = None
+                    await finishing.complete(task, returned)
             except asyncio.CancelledError as error:
                 current = asyncio.current_task()
                 if current is not None and current.cancelling():

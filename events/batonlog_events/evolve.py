@@ -154,6 +154,8 @@ def _moved(state: State, status: f.Moved, seq: int, time: int) -> None:
         before.recipient != status.recipient or before.sender != status.sender
     ):
         handoff.former = tuple(dict.fromkeys((*handoff.former, before.recipient, before.sender)))
+    if status.cause != "renewed":
+        handoff.changed_at = time
     if status.cause in ("forwarded", "escalated"):
         handoff.declined = ()
     if status.epoch != before.epoch:

@@ -152,7 +152,8 @@ class HandoffView(View):
     result: Any
     draft: bool
     reason: str | None
-    # Milliseconds since the Unix epoch: when it moves on unless someone acts.
+    # Milliseconds since the Unix epoch: its last move, and its next unless someone acts.
+    changed_at: int
     deadline: int | None
     scope: Sequence[Scope]
     escalate_to: Sequence[str]

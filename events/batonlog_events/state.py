@@ -60,6 +60,7 @@ class Handoff(Stored):
     evidence: Evidence | None = None
     # Bytes of evidence and dialogue, for the limit.
     weight: int = 0
+    changed_at: int = 0
 
     @property
     def id(self) -> str:

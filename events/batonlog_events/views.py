@@ -116,6 +116,8 @@ def assignment(state: State, handoff: Handoff) -> Assignment:
     brief: Any = offer.brief
     if handoff.evidence or handoff.story or opened.parent is not None:
         brief = _brief(state, handoff, brief)
+        if forward := _last(handoff, "forward"):
+            offer.trace = content(state, forward.by, forward.event).trace or offer.trace
     return Assignment(
         opened.handoff,
         status.epoch,
@@ -198,6 +200,7 @@ def handoff_view(state: State, handoff: Handoff) -> HandoffView:
         result=ending.result,
         draft=ending.draft,
         reason=status.reason,
+        changed_at=handoff.changed_at,
         deadline=min(filter(None, (*dues, status.lease_until))) if handoff.is_open else None,
         scope=_scope(handoff),
         escalate_to=handoff.terms.escalate_to,

@@ -19,14 +19,14 @@ def follow_up(turn: Turn, handoff: Handoff) -> None:
     """The next consequence, if any, of what has happened around an open handoff."""
     state, status, opened = turn.state, handoff.status, handoff.opened
     parent = None if opened.parent is None else state.handoffs[opened.parent]
-    if parent is not None and not parent.is_open:
+    if state.is_revoked(status.sender):
+        _hand_over(turn, handoff, "sender_revoked", ADMIN)
+    elif parent is not None and not parent.is_open:
         reason = f"its parent ended as {parent.status.state}"
         turn.facts.append(ended(handoff, "cancelled", "parent_ended", reason))
     elif parent is None and _aborted_since(state, handoff):
         reason = f"its case {shown(opened.case)} was aborted"
         turn.facts.append(ended(handoff, "cancelled", "case_aborted", reason))
-    elif state.is_revoked(status.sender):
-        _hand_over(turn, handoff, "sender_revoked", ADMIN)
     elif parent is not None and (heir := _holder(state, parent)) not in (None, status.sender):
         assert heir is not None
         _hand_over(turn, handoff, "adopted", heir)

@@ -1,0 +1,132 @@
+"""The commands of the contract, and their exit status."""
+
+import json
+import stat
+import subprocess
+
+import pytest
+
+from batonlog_service.scratch import BATONLOG
+from story import BRIEF
+
+
+@pytest.fixture
+def ann(shared, unique):
+    shared.add(unique("ann"))
+    return unique("ann")
+
+
+def line(**event):
+    return json.dumps(event, ensure_ascii=False).encode()
+
+
+def verdicts(done):
+    return [json.loads(text) for text in done.stdout.splitlines()]
+
+
+def test_a_handoff_from_start_to_end(shared, unique):
+    ann, bo, name = unique("ann"), unique("bo"), unique("h")
+    assert shared.cli("agent", "add", ann, bo).returncode == 0
+    assert stat.S_IMODE(shared.workspace.creds_path(ann).stat().st_mode) == 0o600
+    assert stat.S_IMODE(shared.folder.stat().st_mode) == 0o700
+    offer = line(type="offer", handoff=name, to=bo, brief=BRIEF)
+    [verdict] = verdicts(shared.cli("publish", "--as", ann, input=offer))
+    assert verdict.keys() == {"id", "outcome", "duplicate", "code", "message", "seq"}
+    assert name in shared.cli("inbox", "--as", bo).stdout
+    assert shared.cli("wait", name, "--timeout", "0.05").returncode == 3
+
+    work = [
+        line(type="accept", handoff=name),
+        line(type="complete", handoff=name, epoch=1, result=7),
+    ]
+    assert shared.cli("publish", "--as", bo, input=b"\n".join(work)).returncode == 0
+    assert shared.cli("wait", name).stdout == "7\n"
+    shown = json.loads(shared.cli("show", name, "--json").stdout)
+    assert [shown[key] for key in ("state", "responsible", "recipient", "epoch", "brief", "result")] == [
+        "completed", ann, bo, 1, BRIEF, 7,
+    ]  # fmt: skip
+    query = f"SELECT type, author FROM events WHERE handoff = '{name}' ORDER BY seq"
+    assert json.loads(shared.cli("sql", query, "--format", "json").stdout) == [
+        {"type": "offer", "author": ann},
+        {"type": "accept", "author": bo},
+        {"type": "complete", "author": bo},
+    ]
+
+
+def test_each_line_gets_its_verdict_in_order_however_the_file_was_saved(shared, ann, unique):
+    def offer(name, **more):
+        return line(type="offer", id=name, handoff=unique(name), to=ann, brief=BRIEF | more)
+
+    lines = [
+        b"\xef\xbb\xbf" + offer("a", summary="one\u2028line\x85"),
+        b"",
+        b"{not json",
+        b"  \t",
+        offer("b", colour="red"),
+        offer("c", summary="x" * 3_000_000),
+        b"[" * 100_000,
+        b"\xff\xfe",
+        offer("d"),
+    ]
+    done = shared.cli("publish", "--as", ann, input=b"\r\n".join(lines) + b"\r\n\r\n")
+    assert [v["code"] for v in verdicts(done)] == [
+        "ok", "invalid_json", "invalid_event", "too_large", "too_deep", "invalid_json", "ok",
+    ]  # fmt: skip
+    assert done.returncode == 1
+
+
+def test_utf16_is_named(shared, ann):
+    done = shared.cli("publish", "--as", ann, input="{}".encode("utf-16"))
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "UTF-16" in done.stderr
+
+
+def test_a_program_can_wait_for_each_verdict_on_a_pipe(shared, ann):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([*BATONLOG, "publish", "--as", ann], env=shared.env, **pipes) as process:
+        for name in "ab":
+            process.stdin.write(line(type="accept", id=name, max=1) + b"\n")
+            assert json.loads(process.stdout.readline())["id"] == name
+    assert process.returncode == 0
+
+
+def test_a_revoked_agent_gets_a_verdict_and_its_name_is_never_reused(shared, ann):
+    assert shared.cli("agent", "revoke", ann).returncode == 0
+    done = shared.cli("publish", "--as", ann, input=line(type="accept", id="a", max=1))
+    assert [(v["id"], v["outcome"], v["code"]) for v in verdicts(done)] == [
+        ("a", "rejected", "agent_revoked")
+    ]
+    again = shared.cli("agent", "add", ann, "../escape", "admin")
+    assert (done.returncode, again.returncode) == (1, 1)
+    for cause in ("never reused", "letters, digits", "admin is taken"):
+        assert cause in again.stderr
+
+
+def test_an_agents_text_cannot_drive_the_terminal(shared, ann, unique):
+    text = "\x1b[2J\x9b31m\u202e[bold]x\r"
+    brief = {"goal": text, "next_step": text}
+    shared.cli(
+        "publish", "--as", ann, input=line(type="offer", handoff=unique(text), to=ann, brief=brief)
+    )
+    for command in (
+        ["inbox"],
+        ["show", unique(text)],
+        ["show", unique(text), "--json"],
+        ["show", text],
+    ):
+        done = shared.cli(*command, "--as", ann)
+        assert "[bold]x" in done.stdout + done.stderr
+        assert not set(done.stdout + done.stderr) & set("\x1b\x9b\u202e\r")
+
+
+def test_wrong_usage_and_a_missing_service(shared, tmp_path):
+    assert shared.cli("show").returncode == 2
+    for arguments in (["status", "--data", str(tmp_path)], ["--data", str(tmp_path), "status"]):
+        done = shared.cli(*arguments)
+        assert (done.returncode, "batonlog serve" in done.stderr) == (1, True)
+
+
+def test_every_command_has_help(shared):
+    done = shared.cli("--help")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "publish" in done.stdout
