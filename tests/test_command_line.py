@@ -42,9 +42,8 @@ def test_a_handoff_from_start_to_end(shared, unique):
     assert shared.cli("publish", "--as", bo, input=b"\n".join(work)).returncode == 0
     assert shared.cli("wait", name).stdout == "7\n"
     shown = json.loads(shared.cli("show", name, "--json").stdout)
-    assert [shown[key] for key in ("state", "responsible", "recipient", "epoch", "brief", "result")] == [
-        "completed", ann, bo, 1, BRIEF, 7,
-    ]  # fmt: skip
+    keys = "state", "responsible", "recipient", "epoch", "brief", "result"
+    assert [shown[key] for key in keys] == ["completed", ann, bo, 1, BRIEF, 7]
     query = f"SELECT type, author FROM events WHERE handoff = '{name}' ORDER BY seq"
     assert json.loads(shared.cli("sql", query, "--format", "json").stdout) == [
         {"type": "offer", "author": ann},

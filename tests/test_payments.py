@@ -25,7 +25,8 @@ agent = Agent(sys.argv[1])
 
 def ask(path, method="GET"):
     request = urllib.request.Request(f"{sys.argv[2]}/{path}/{os.getpid()}", method=method)
-    return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).read().decode()
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    return direct.open(request).read().decode()
 
 @agent.handler(concurrency=8, lease=1)
 def pay(task):

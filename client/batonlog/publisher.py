@@ -5,6 +5,7 @@ failures, and whatever piles up meanwhile shares the next message and its signat
 """
 
 import asyncio
+import logging
 import os
 import time
 from collections import deque
@@ -22,6 +23,8 @@ from batonlog_events.parsing import heading_of
 from batonlog_events.protocol import Answered
 from batonlog_events.subjects import Subjects
 
+log = logging.getLogger("batonlog")
+
 Sign = Callable[[Purpose, list[tuple[bytes, bytes]]], bytes]
 
 # Small enough that the stages of a busy pipeline overlap, large enough to share a signature.
@@ -32,6 +35,7 @@ _WINDOW_EVENTS = 4096
 _ACK_SECONDS = 2.0
 _RESEND_SECONDS = 0.1
 _LATE_SECONDS = 1.0
+_SLOWED_SECONDS = 3.0
 _ASKS_AT_ONCE = 16
 _QUOTA_FULL = 10077
 
@@ -85,6 +89,7 @@ class Publisher:
         self._stored: dict[str, _Message] = {}
         self._busy = False
         self._broker_error: _Error | None = None
+        self._slowed_until = 0.0
 
     @property
     def is_idle(self) -> bool:
@@ -118,6 +123,12 @@ class Publisher:
                 call.message = again
             self._to_store.append(again)
             self._nudge()
+
+    def slow_down(self, message: str) -> None:
+        """The service lets other agents go first for now. It says so once a second."""
+        if (now := time.monotonic()) > self._slowed_until:
+            log.warning("%s", message)
+        self._slowed_until = now + _SLOWED_SECONDS
 
     def tick(self, now: float, reconnected: bool = False) -> None:
         for name, call in list(self._sent.items()):
@@ -160,6 +171,8 @@ class Publisher:
         advice = "send it again under the same ID to learn its verdict"
         if error is not None and error.err_code == _QUOTA_FULL:
             return SlowDown(f"slow down: your intake quota is full; {advice}", event_id)
+        if time.monotonic() < self._slowed_until:
+            return SlowDown(f"slow down: your earlier events are still waiting; {advice}", event_id)
         cause = f" (the broker says: {error.description})" if error else ""
         return Pending(f"the event {event_id!r} has no verdict yet{cause}; {advice}", event_id)
 

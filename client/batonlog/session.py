@@ -165,6 +165,9 @@ class Session:
             if not self._publisher.on_verdict(answered):
                 self._answer(answered)
         for reply in push.replies:
+            if reply.code == "slow_down":
+                self._publisher.slow_down(reply.message)
+                continue
             if reply.code == "key_retired" or self._answer(reply):
                 continue
             if isinstance(next_sequence := msgspec.json.decode(reply.value), int):

@@ -59,12 +59,22 @@ class Seen(Stored):
     verdict: Verdict
 
 
+class Deferred(Stored):
+    """A flooding agent's messages that others have overtaken, from `sequence` to `last`."""
+
+    agent: str
+    sequence: int
+    index: int
+    last: int
+
+
 class Cursor(Stored):
     """The next event to read: in which intake stream, which message, and where in it."""
 
     generation: str = ""
     sequence: int = 1
     index: int = 0
+    deferred: tuple[Deferred, ...] = ()
 
 
 class Record(Stored):

@@ -35,7 +35,7 @@ def parse_event(body: bytes) -> Event:
         # Bytes that our own encoder would write can hold no key twice.
         plain = _encode(event) == body
         if not plain or body.count(b"[") + body.count(b"{") > EVENT_DEPTH_MAX:
-            _check_depth(json.loads(body, object_pairs_hook=_unique_keys, parse_float=Decimal))
+            _check_depth(json.loads(body, object_pairs_hook=unique_keys, parse_float=Decimal))
     except RecursionError:
         raise _too_deep() from None
     except msgspec.ValidationError as error:
@@ -67,7 +67,7 @@ def _usable(value: Any) -> str | None:
     return value if isinstance(value, str) and 0 < len(value) <= ID_LENGTH_MAX else None
 
 
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     # Parsers disagree on which of two equal keys counts, so an auditor could read another
     # amount than the gate did.
     value = dict(pairs)

@@ -14,6 +14,10 @@ _ROW_OVERHEAD_BYTES = 1000
 _encode = msgspec.msgpack.Encoder().encode
 
 
+class StoreDamaged(Exception):
+    """The store's rows are not what was saved. It must be rebuilt from the ledger."""
+
+
 class Changes(NamedTuple):
     """Encoded rows by key: those that leave memory, and those that stay in it."""
 
@@ -82,7 +86,10 @@ class Table(Generic[Row]):
     def get(self, key: str) -> Row | None:
         row = self.in_memory.get(key)
         if row is None and (data := self._read(key)) is not None:
-            row = self.in_memory[key] = self._decode(data)
+            try:
+                row = self.in_memory[key] = self._decode(data)
+            except ValueError as error:
+                raise StoreDamaged(f"a row of {self.name}: {error}") from None
             self._fetched.append(key)
             self.fetched_bytes += len(data) + _ROW_OVERHEAD_BYTES
         return row

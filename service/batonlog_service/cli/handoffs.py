@@ -3,6 +3,7 @@
 import click
 
 from batonlog import Agent
+from batonlog_events.protocol import HandoffView, ShowQuery
 from batonlog_service.cli.common import EXIT_REFUSED, as_agent, json_option
 from batonlog_service.cli.output import (
     print_json,
@@ -44,7 +45,7 @@ async def print_ending(me: Agent, handoff: str, as_json: bool) -> int:
     timeout = None if me.timeout == float("inf") else me.timeout
     ending = await (await me.handoff(handoff)).ending(timeout)
     if as_json:
-        print_json(await me.show(handoff))
+        print_json(await me.query(ShowQuery(handoff), HandoffView))
     elif ending.state == "completed":
         print_json(ending.result)
     else:
