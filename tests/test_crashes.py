@@ -12,7 +12,7 @@ import pytest
 from batonlog import Brief, Conflict, Pending, Revoked
 from batonlog_events.protocol import StatusQuery, StatusView
 from batonlog_service.scratch import Service, wait_until
-from serving import serving
+from working import working
 from story import BRIEF
 from waiting import eventually
 
@@ -71,7 +71,7 @@ async def test_killing_each_process_under_load_loses_and_doubles_nothing(own):
         own.agent("ann", timeout=120) as ann,
         own.agent("bo") as bo,
         own.agent() as admin,
-        serving(bo, work, concurrency=16),
+        working(bo, work, concurrency=16),
     ):
         lanes = asyncio.gather(*map(lane, range(16)))
         for name in ("aggregator", "nats", "projector", "aggregator", None):

@@ -10,7 +10,7 @@ import pytest
 
 from batonlog import Brief, Guard, HandoffEnded, NotDone, Refused, Retry
 from batonlog_events.protocol import ApprovalsQuery, ApprovalView
-from serving import serving
+from working import working
 from waiting import eventually
 
 BRIEF = Brief("Refund", "Pay it")
@@ -48,7 +48,7 @@ async def test_a_later_attempt_gets_the_stored_result(office):
             raise Retry
         return receipt
 
-    async with serving(bo, plain_handler):
+    async with working(bo, plain_handler):
         assert await handoff.result() == {"receipt": 7}
     assert calls == [PAYMENT]
 
@@ -62,7 +62,7 @@ async def test_an_exception_leaves_a_doubt_with_a_named_party(office):
     async def handler(task):
         await task.effect(*PAYMENT, key="refund", run=time_out)
 
-    async with serving(bo, handler):
+    async with working(bo, handler):
         with pytest.raises(HandoffEnded, match=r"returned.*no answer from the bank"):
             await handoff.result()
     [doubt] = (await handoff.show()).unsettled_effects
@@ -95,7 +95,7 @@ async def test_a_doubt_is_cleared_by_a_check_or_an_idempotent_target(
         options = {"check": check} if remedy == "check" else {"idempotent": True}
         return await task.effect(*PAYMENT, key="refund", run=pay, within=1.5, **options)
 
-    async with serving(bo, handler):
+    async with working(bo, handler):
         assert await handoff.result() == "paid"
     assert keys == keys[:1] * calls_expected
 
@@ -114,7 +114,7 @@ async def test_not_done_frees_the_key_and_a_lapsed_go_is_not_used(office):
             await task.effect(*PAYMENT, key="refund", run=lambda: calls.append(1), within=1e-6)
         return await task.effect(*PAYMENT, key="refund", run=lambda: "paid")
 
-    async with serving(bo, handler):
+    async with working(bo, handler):
         assert (await handoff.result(), calls) == ("paid", [])
 
 
@@ -134,7 +134,7 @@ async def test_a_call_under_way_is_recorded_though_the_handoff_is_cancelled(offi
     async def settled():
         return not (await handoff.show()).unsettled_effects
 
-    async with serving(bo, handler):
+    async with working(bo, handler):
         await started.wait()
         await handoff.cancel("Stop")
         await eventually(lambda: tasks[0].cancelled)
@@ -157,9 +157,9 @@ async def test_a_waiting_worker_resumes_after_a_restart_and_an_approval(
             shared.cli, "approve", "--as", approver.name, handoff.id, "refund", *more
         )
 
-    async with serving(bo, handler):
+    async with working(bo, handler):
         [request] = await eventually(lambda: approver.query(ApprovalsQuery(), list[ApprovalView]))
-    async with serving(bo, handler):
+    async with working(bo, handler):
         unseen = await approve()
         assert (unseen.returncode, '{"amount":100}' in unseen.stdout) == (2, True)
         assert (await approve("--digest", request.digest)).returncode == 0
@@ -175,7 +175,7 @@ async def test_a_denial_fails_the_waiting_worker(office, cast, unique):
     async def handler(task):
         await task.effect(*PAYMENT, key="refund", run=calls.append)
 
-    async with serving(bo, handler):
+    async with working(bo, handler):
         [request] = await eventually(lambda: approver.query(ApprovalsQuery(), list[ApprovalView]))
         await approver.apply(
             {"type": "deny", "handoff": handoff.id, "key": "refund", "digest": request.digest}

@@ -8,7 +8,7 @@ import pytest
 import batonlog
 from batonlog import Agent, Brief, Conflict, HandoffEnded, Pending, Refused, Revoked, Unreachable
 from batonlog_service.registry import rotate_key
-from serving import serving
+from working import working
 
 BRIEF = Brief("A report", "Write it", payload={"amount": 100})
 
@@ -21,7 +21,7 @@ async def test_a_restarted_sender_offers_again_and_awaits_the_same_result(cast, 
     ann, bo = await cast("ann"), await cast("bo")
     first = await ann.offer(bo.name, BRIEF, id=unique("h"))
     await ann.close()
-    async with serving(bo, echo), shared.agent(ann.name) as restarted:
+    async with working(bo, echo), shared.agent(ann.name) as restarted:
         again = await restarted.offer(bo.name, BRIEF, id=unique("h"))
         assert (again.verdict.duplicate, again.verdict.seq) == (True, first.verdict.seq)
         assert await again.result() == {"amount": 100}
@@ -89,7 +89,7 @@ async def test_large_briefs_and_results_arrive_whole(cast):
     handoffs = await asyncio.gather(
         *(ann.offer(bo.name, Brief("g", "n", payload=p)) for p in payloads)
     )
-    async with serving(bo, echo, concurrency=6):
+    async with working(bo, echo, concurrency=6):
         assert await asyncio.gather(*(handoff.result() for handoff in handoffs)) == payloads
 
 

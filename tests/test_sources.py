@@ -24,7 +24,7 @@ from batonlog_events import protocol
 from batonlog_events.limits import DOCUMENT_BYTES_MAX
 from batonlog_service.children import spawn
 from batonlog_service.scratch import BATONLOG
-from serving import serving
+from working import working
 from waiting import eventually
 
 
@@ -67,7 +67,7 @@ async def test_a_file_edited_between_offer_and_completion_forces_a_recheck(cast,
             prices.write_text("45")
         return price
 
-    async with serving(bo, quote):
+    async with working(bo, quote):
         assert await handoff.result() == "45"
     view = await handoff.show()
     assert (view.attempt, view.brief.sources[0].version) == (2, sha(b"45"))
@@ -85,7 +85,7 @@ async def test_a_worker_that_never_rechecks_neither_acts_nor_completes(cast, tmp
         if task.attempt == 1:
             await task.effect("pay", "x", 1, key="k", run=pytest.fail)
 
-    async with serving(bo, careless):
+    async with working(bo, careless):
         with pytest.raises(HandoffEnded, match=r"returned.*has changed to 'missing'"):
             await handoff.result()
 
@@ -97,7 +97,7 @@ async def test_a_brief_cannot_make_a_worker_look_outside_its_settings(cast, site
         Source(source_uri(__file__), sha(b"old")),
     ]
     handoff = await ann.offer(bo.name, Brief("g", "n", sources=named))
-    async with serving(bo, lambda task: "done"):
+    async with working(bo, lambda task: "done"):
         assert (await handoff.result(), site.seen) == ("done", [])
 
 
@@ -162,7 +162,7 @@ async def test_source_watch_tells_the_holder_and_impact_lists_the_handoff(cast, 
     with spawn(command, env=shared.env, stdout=subprocess.PIPE) as watcher:
         try:
             assert sha(b"40").encode() in watcher.stdout.readline()
-            async with serving(ann, handler):
+            async with working(ann, handler):
                 assert await handoff.result() == [sha(b"45"), [handoff.id]]
         finally:
             watcher.kill()
@@ -180,7 +180,7 @@ async def test_a_document_is_read_by_its_cases_parties_alone(cast, shared, uniqu
         edited = await task.put_document("plan", b"", version=2)
         await task.recheck(edited.uri, edited.version, holds=True)
 
-    async with serving(bo, edit):
+    async with working(bo, edit):
         await handoff.result()
     with pytest.raises(Conflict):
         await ann.put_document("plan", b"mine", case=case, version=2)
