@@ -1,0 +1,1 @@
+"""Real processes under real faults. Nothing here is a switch in the product."""
