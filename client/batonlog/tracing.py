@@ -15,6 +15,10 @@ _NO_SPAN = nullcontext()
 class Tracer:
     """`offering` and `sending` may add `trace` to the fields of the event that is being built."""
 
+    def current(self) -> str | None:
+        """The W3C traceparent of the span that this code runs in."""
+        return None
+
     def offering(self, sender: str, handoff: str, to: str, terms: "OfferTerms") -> Span:
         return _NO_SPAN
 

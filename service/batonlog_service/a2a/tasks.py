@@ -1,0 +1,131 @@
+"""A handoff as an A2A task, and its changes as A2A's stream events."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import suppress
+from typing import Any
+
+from a2a import types as a2a
+from a2a.types import Role, TaskState
+
+from batonlog import Agent, BatonlogError, Handoff, Pending, Verdict
+from batonlog.a2a import parts
+from batonlog_events.facts import OPEN
+from batonlog_events.protocol import HandoffView
+
+STATES = {
+    "offered": TaskState.TASK_STATE_SUBMITTED,
+    "accepted": TaskState.TASK_STATE_WORKING,
+    "waiting": TaskState.TASK_STATE_INPUT_REQUIRED,
+    "completed": TaskState.TASK_STATE_COMPLETED,
+    "failed": TaskState.TASK_STATE_FAILED,
+    "aborted": TaskState.TASK_STATE_FAILED,
+    "returned": TaskState.TASK_STATE_REJECTED,
+    "cancelled": TaskState.TASK_STATE_CANCELED,
+}
+# Progress notes are not pushed, so a stream has to look for them.
+_LOOK_SECONDS = 1.0
+
+Update = a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent
+
+
+def _message(view: HandoffView, suffix: str, role: Role, content: Any) -> a2a.Message:
+    return a2a.Message(
+        message_id=view.id + suffix, task_id=view.id, context_id=view.case, role=role, parts=content
+    )
+
+
+def _line(view: HandoffView, index: int) -> a2a.Message:
+    line = view.dialogue[index]
+    role = Role.ROLE_USER if line.kind == "answer" else Role.ROLE_AGENT
+    return _message(view, f"#{index + 1}", role, [a2a.Part(text=line.text)])
+
+
+def _history(view: HandoffView) -> Iterator[a2a.Message]:
+    goal, payload = a2a.Part(text=view.brief.goal), view.brief.payload
+    content = [goal] if payload is None else [goal, *parts.data_parts(payload)]
+    yield _message(view, "", Role.ROLE_USER, content)
+    yield from (_line(view, index) for index in range(len(view.dialogue)))
+
+
+def reply_of(view: HandoffView) -> a2a.Message | None:
+    reply = parts.reply_in(view.result)
+    return reply and _message(view, "#reply", Role.ROLE_AGENT, reply.parts)
+
+
+def _status(view: HandoffView) -> a2a.TaskStatus:
+    state, lines, message = STATES[view.state], view.dialogue, None
+    if view.state == "offered" and view.epoch:
+        # On its way to another holder: for the caller the work has long begun.
+        state = TaskState.TASK_STATE_WORKING
+    if view.state == "waiting":
+        message = _line(view, max(n for n, line in enumerate(lines) if line.kind == "ask"))
+    elif view.state == "completed":
+        message = reply_of(view)
+    elif view.state not in OPEN and view.reason:
+        message = _message(view, "#reason", Role.ROLE_AGENT, [a2a.Part(text=view.reason)])
+    elif view.state == "accepted" and lines and lines[-1].kind == "note":
+        message = _line(view, len(lines) - 1)
+    status = a2a.TaskStatus(state=state, message=message)
+    status.timestamp.FromMilliseconds(view.changed_at)
+    return status
+
+
+def task_of(view: HandoffView, verdict: Verdict | None = None) -> a2a.Task:
+    brief = view.brief.restated()
+    fields: dict[str, Any] = {"state": view.state, "responsible": view.responsible}
+    fields |= {"epoch": view.epoch, "draft": view.draft, "openPoints": brief.open_points}
+    fields |= {"sources": brief.sources, "claims": brief.claims}
+    return a2a.Task(
+        id=view.id,
+        context_id=view.case,
+        status=_status(view),
+        artifacts=parts.artifacts_of(view.result),
+        history=_history(view),
+        metadata=parts.metadata_with(fields | ({"verdict": verdict} if verdict else {})),
+    )
+
+
+def updates(before: HandoffView, after: HandoffView) -> Iterator[Update]:
+    """Each line of the dialogue is told, however much happened between the two looks."""
+    task, told = {"task_id": after.id, "context_id": after.case}, _status(before)
+    statuses = []
+    if after.epoch and not before.epoch:
+        statuses.append(a2a.TaskStatus(state=TaskState.TASK_STATE_WORKING))
+    for index in range(len(before.dialogue), len(after.dialogue)):
+        kind = after.dialogue[index].kind
+        state = STATES["waiting" if kind == "ask" else "accepted"]
+        message = None if kind == "answer" else _line(after, index)
+        statuses.append(a2a.TaskStatus(state=state, message=message))
+    for told in statuses:
+        yield a2a.TaskStatusUpdateEvent(status=told, **task)
+    for artifact in parts.artifacts_of(after.result):
+        yield a2a.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **task)
+    if _status(after).state != told.state:
+        now = task_of(after)
+        yield a2a.TaskStatusUpdateEvent(status=now.status, metadata=now.metadata, **task)
+
+
+async def _ring_on_changes(handoff: Handoff, bell: asyncio.Event) -> None:
+    # The next look meets the same error, and reports it.
+    with suppress(BatonlogError):
+        async for _ in handoff.changes():
+            bell.set()
+
+
+async def later_views(caller: Agent, view: HandoffView) -> AsyncGenerator[HandoffView]:
+    """Fresh looks at a handoff until it has ended. An outage only delays them."""
+    bell = asyncio.Event()
+    ringing = asyncio.create_task(_ring_on_changes(await caller.handoff(view.id), bell))
+    try:
+        while view.state in OPEN:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(bell.wait(), _LOOK_SECONDS)
+            bell.clear()
+            try:
+                view = await caller.show(view.id)
+            except Pending:
+                continue
+            yield view
+    finally:
+        ringing.cancel()
