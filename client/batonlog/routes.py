@@ -15,11 +15,10 @@ from batonlog_events.brief import Brief, Claim, Scope, Source, Strict
 from batonlog_events.events import Names
 from batonlog_events.facts import DEFAULT_TERMS
 from batonlog_events.limits import Address, Name, Seconds, Text
+from batonlog_events.state import ROUTER
 
 if TYPE_CHECKING:
     from batonlog.agent import Agent, OfferTerms
-
-ROUTER = "batonlog-router"
 
 STEPS_MAX = 1000
 # What the router puts into each step's payload, beside the step's own entries.

@@ -1,36 +1,16 @@
-"""Child processes that never outlive their parent, even when it is killed outright."""
+"""The processes that `serve` keeps running."""
 
 import asyncio
-import ctypes
-import os
-import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
-_PR_SET_PDEATHSIG = 1
+from batonlog.spawning import spawn
+
+__all__ = ["Child", "spawn"]
+
 _STOP_SECONDS = 5.0
-# Where there is no parent-death signal, a shell waits for our end of its input to close.
-_WATCH_INPUT = 'exec 9<&0; (read _ <&9; kill -9 $$) >/dev/null 2>&1 & exec "$@"'
-
-
-def spawn(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
-    """Call it from a thread that lasts: Linux's signal comes when the spawning thread ends."""
-    # Its own session, so that Ctrl-C reaches the parent alone, which stops things in order.
-    options |= {"stdin": subprocess.PIPE, "start_new_session": True}
-    if sys.platform != "linux":
-        return subprocess.Popen(["/bin/sh", "-c", _WATCH_INPUT, "sh", *command], **options)
-    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
-
-    def die_with_parent() -> None:
-        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != parent:
-            os._exit(1)
-
-    return subprocess.Popen(command, preexec_fn=die_with_parent, **options)
 
 
 class Child:

@@ -7,16 +7,27 @@ the same code, finds the steps that exist, and goes on from there.
 import asyncio
 import logging
 from contextlib import suppress
-from typing import Any
+from itertools import count
 
-from batonlog import Agent, BatonlogError, Escalate, Lost, Pending, Refused, Result, Task
+from batonlog import (
+    Agent,
+    BatonlogError,
+    Escalate,
+    Fail,
+    Lost,
+    Pending,
+    Refused,
+    Result,
+    Task,
+    Unreachable,
+)
 from batonlog.encoding import new_id
 from batonlog.handoff import Handoff
-from batonlog.routes import ROUTER, Plan, Step
+from batonlog.routes import Plan, Step
 from batonlog.worker import Worker
 from batonlog_events import events
 from batonlog_events.protocol import AgentsQuery, AgentView, Change
-from batonlog_events.state import ADMIN
+from batonlog_events.state import ADMIN, ROUTER
 from batonlog_service import registry
 from batonlog_service.workspace import Workspace
 
@@ -25,11 +36,7 @@ log = logging.getLogger("batonlog")
 # Long, since routes wait for days and every renewal is an entry in the ledger.
 LEASE_SECONDS = 120.0
 ROUTES_AT_ONCE = 100_000
-_GIVE_BACK_SECONDS = 1.0
-
-
-class Fail(Exception):
-    pass
+_GIVE_BACK_SECONDS = _RETRY_SECONDS = 1.0
 
 
 class _Run:
@@ -153,17 +160,30 @@ class BuiltInRouter:
         self._running = asyncio.create_task(self._run())
 
     async def _run(self) -> None:
-        try:
-            if await enrol(self._workspace):
+        for attempt in count():
+            try:
+                await self._enrol_and_serve()
+                return
+            except Unreachable as error:
+                if attempt == 0:
+                    log.warning("the router waits: %s", error)
+            except Exception as error:
+                expected = isinstance(error, BatonlogError | OSError)
+                log.warning("no routes are carried here: %s", error, exc_info=not expected)
+                return
+            finally:
                 self.enrolled.set()
-                # In a cluster, what the router holds may be in another process's good hands.
-                if not self._workspace.settings.urls:
-                    await _take_back(self._agent)
-                await self._worker.serve()
-        except (BatonlogError, OSError) as error:
-            log.warning("no routes are carried here: %s", error)
-        finally:
-            self.enrolled.set()
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _enrol_and_serve(self) -> None:
+        # An operator may keep admin's key elsewhere.
+        if self._workspace.creds_path(ADMIN).exists() and not await enrol(self._workspace):
+            return
+        self.enrolled.set()
+        # In a cluster, what the router holds may be in another process's good hands.
+        if not self._workspace.settings.urls:
+            await _take_back(self._agent)
+        await self._worker.serve()
 
     async def stop(self) -> None:
         self._worker.stop()
