@@ -39,5 +39,5 @@ class Endpoint(NamedTuple):
         try:
             return socket.create_server(self, family=family, backlog=1024)
         except OSError as error:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
             raise Fatal(f"can't listen on {self}: {cause}") from None

@@ -4,8 +4,10 @@ import os
 import tempfile
 from functools import cached_property
 from pathlib import Path
+from typing import Annotated, Literal
 
 import msgspec
+from msgspec import Meta
 
 from batonlog import credentials as places
 from batonlog.credentials import Credentials, PathLike
@@ -28,10 +30,16 @@ class Settings(msgspec.Struct, forbid_unknown_fields=True):
 
     # Of a NATS cluster. With none, `serve` runs a broker of its own.
     urls: list[str] = msgspec.field(default_factory=list)
-    replicas: int = 1
+    replicas: Literal[1, 3, 5] = 1
     # Messages that one agent may have waiting in the intake.
-    intake_quota: int = 4096
-    dedup_window_seconds: float = 120.0
+    intake_quota: Annotated[int, Meta(ge=16, le=10**9)] = 4096
+    dedup_window_seconds: Annotated[float, Meta(ge=0.1, le=86400)] = 120.0
+    # The rest between two readings of the whole ledger, in search of damage.
+    scrub_seconds: Annotated[float, Meta(ge=0.1, le=366 * 86400)] = 600.0
+
+    def __post_init__(self) -> None:
+        if self.replicas > 1 and not self.urls:
+            raise ValueError("`replicas` above 1 needs the `urls` of a cluster")
 
 
 class Seeds(msgspec.Struct):
@@ -116,7 +124,7 @@ class Workspace:
             return Settings()
         try:
             return msgspec.toml.decode(self.settings_path.read_text("utf-8-sig"), type=Settings)
-        except ValueError as error:
+        except (OSError, ValueError) as error:
             raise Fatal(f"can't read {self.settings_path}: {error}") from None
 
     @property

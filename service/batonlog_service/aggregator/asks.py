@@ -21,6 +21,7 @@ from batonlog_events.verdict import Refusal
 AUDIT_SERVICE, BLOB_SERVICE = "audit", "blob"
 _WAITING_BYTES_MAX = 16 * MIB
 _ASK_OVERHEAD_BYTES = 4096
+_TURN_BYTES = 72 * _ASK_OVERHEAD_BYTES
 
 
 class AskQueue:
@@ -39,8 +40,10 @@ class AskQueue:
             self._bytes[agent] = size + len(data) + _ASK_OVERHEAD_BYTES
             self._waiting.setdefault(agent, deque()).append(data)
 
-    def __iter__(self) -> Iterator[tuple[str, bytes]]:
-        while self._waiting:
+    def turn(self) -> Iterator[tuple[str, bytes]]:
+        """As many as may be answered before the intake is looked at again."""
+        left = _TURN_BYTES
+        while self._waiting and left > 0:
             queue = self._waiting.pop(agent := next(iter(self._waiting)))
             data = queue.popleft()
             if queue:
@@ -48,6 +51,7 @@ class AskQueue:
                 self._bytes[agent] -= len(data) + _ASK_OVERHEAD_BYTES
             else:
                 del self._bytes[agent]
+            left -= len(data) + _ASK_OVERHEAD_BYTES
             yield agent, data
 
 

@@ -9,8 +9,7 @@ import logging
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import msgspec
 
@@ -20,16 +19,18 @@ from batonlog_events.envelope import Seal, open_message
 from batonlog_events.evolve import load_state, replay
 from batonlog_events.keys import Signer
 from batonlog_events.ledger import Cursor, Head, Record, content_size, read_record, sign_record
-from batonlog_events.limits import MIB
+from batonlog_events.limits import MESSAGE_EVENTS_MAX, MIB
 from batonlog_events.outbox import Outbox
-from batonlog_events.protocol import Reply, push_parts
+from batonlog_events.protocol import Push, Reply, push_parts
 from batonlog_events.rules import identity
 from batonlog_events.rules.turn import Turn
 from batonlog_events.state import ADMIN, State
-from batonlog_events.subjects import Subjects
+from batonlog_events.subjects import EVERY_SESSION, Subjects
 from batonlog_events.table import Store
 from batonlog_events.verdict import Refusal
 from batonlog_service.aggregator import asks
+from batonlog_service.aggregator.lanes import MESSAGE_OVERHEAD_BYTES, Lanes
+from batonlog_service.aggregator.lanes import IntakeMessage as IntakeMessage
 from batonlog_service.aggregator.takes import Takes
 
 log = logging.getLogger("batonlog")
@@ -37,7 +38,14 @@ log = logging.getLogger("batonlog")
 # Subject and payload.
 Outgoing = list[tuple[str, bytes]]
 
-_ASKS_PER_TURN = 64
+INTAKE_BYTES_MAX = 8 * MIB
+# Few, so that a flood's records are short and the others' verdicts prompt.
+_LANE_EVENTS_PER_RECORD = 256
+_SLOW_DOWN_MS = 1000
+_SLOW_DOWN = (
+    "slow down: you send faster than the service decides, so other agents now go first. "
+    "Nothing that the broker has acknowledged is dropped"
+)
 # These bound the memory for rows not yet saved, and what a restart must replay.
 _UNSAVED_ENTRIES_MAX = 4096
 _UNSAVED_BYTES_MAX = 24 * MIB
@@ -48,14 +56,6 @@ class Snapshots(Store, Protocol):
     head: Head
 
     def save(self, state: State, head: Head, records: dict[int, bytes]) -> None: ...
-
-
-class IntakeMessage(NamedTuple):
-    generation: str
-    sequence: int
-    agent: str
-    # None marks where an intake begins: nothing comes before `sequence`.
-    data: bytes | None
 
 
 @dataclass(slots=True)
@@ -77,7 +77,15 @@ class Aggregator:
         self.takes = Takes()
         self.intake: deque[IntakeMessage] = deque()
         self.intake_bytes = 0
-        self._opened: tuple[Seal, list[tuple[bytes, bytes]]] | None = None
+        self.lanes = Lanes()
+        self.lanes.restore(self.cursor.deferred)
+        # From this intake sequence on, an agent may be overtaken. Whoever sets it must refill
+        # the lanes. Before it lies an outage's backlog, which keeps its order.
+        self.live_from: int | None = None
+        self._lane_events_left, self._lanes_starved = 0, False
+        self._weighed_for: Batch | None = None
+        # By agent: a message that is partly decided.
+        self._opened: dict[str, tuple[Seal, list[tuple[bytes, bytes]]]] = {}
         self._unsaved: dict[int, bytes] = {}
         self._unsaved_bytes = 0
         self._batch: Batch | None = None
@@ -88,17 +96,19 @@ class Aggregator:
         record, self.head = read_record(data, self.head, self._signer.public_bytes)
         replay(self.state, record)
         self.cursor = self.head.cursor
+        self.lanes.restore(self.cursor.deferred)
         self._keep(record, data)
         if self.should_save:
             self.save()
 
     def receive(self, message: IntakeMessage) -> None:
         self.intake.append(message)
-        self.intake_bytes += len(message.data or b"")
+        self.intake_bytes += len(message.data or b"") + MESSAGE_OVERHEAD_BYTES
 
     @property
     def has_work(self) -> bool:
-        return bool(self.intake or self.asks or self.state.unsettled or self.takes.has_work)
+        waiting = self.intake or self.asks or self.state.unsettled or self.takes.has_work
+        return bool(waiting or (self.lanes and self.lanes.have_work))
 
     def retired_keys(self) -> list[str]:
         state = self.state
@@ -126,16 +136,28 @@ class Aggregator:
         """
         if self._batch is None:
             self._batch = Batch(self.state, self.head, now, _report_bug)
+            self._lane_events_left = _LANE_EVENTS_PER_RECORD
         batch = self._batch
         if not batch.entries and not batch.resumed:
             batch.now = max(now, batch.now)
+        if self._lanes_starved:
+            self._serve_lanes(batch)
         while batch.has_room() and self.intake:
             self._decide_from(self.intake[0], batch)
-        batch.fire_timers(min(timers_until, batch.now))
-        for agent, data in islice(self.asks, _ASKS_PER_TURN):
+        if self.intake and self._weighed_for is not batch:
+            self._weighed_for = batch
+            if self._is_contended(timers_until):
+                self.lanes.open_for_floods(self.intake, self.cursor.index)
+        timers_until = min(timers_until, batch.now)
+        if self.lanes:
+            self.lanes.hold_back_timers(self.state, timers_until)
+        batch.fire_timers(timers_until)
+        for agent, data in self.asks.turn():
             self._answer(agent, data, batch, now)
         self.takes.match(batch)
         self.takes.expire(now, batch.outbox)
+        if self.lanes:
+            self._serve_lanes(batch)
 
     def seal(self) -> Commit | None:
         """Ends the record. Its pushes may leave once it, and all before it, are on disk."""
@@ -145,9 +167,13 @@ class Aggregator:
         for address in batch.outbox.offered:
             if self.state.queues[address]:
                 batch.outbox.hint(address)
-        record = None
+        record = self._weighed_for = None
+        self._lanes_starved = self._lane_events_left == _LANE_EVENTS_PER_RECORD and bool(self.lanes)
         if batch.entries or batch.resumed:
-            record, self.head = sign_record(decided := batch.record(self.cursor), self._signer)
+            cursor = self.cursor
+            if self.lanes or cursor.deferred:
+                cursor = msgspec.structs.replace(cursor, deferred=self.lanes.places())
+            record, self.head = sign_record(decided := batch.record(cursor), self._signer)
             self._keep(decided, record)
         pushes, self._passed_on = self._outgoing(batch.outbox) + self._passed_on, []
         return Commit(record, self.head, pushes, batch.keys_retired)
@@ -192,7 +218,8 @@ class Aggregator:
             identity.authenticate(self.state, seal)
             if seal.purpose == "publish":
                 asks.tell_known_verdicts(turn, seal, events, outbox)
-                outbox.reply(seal, Reply(nonce.hex(), msgspec.Raw(b"%d" % self.cursor.sequence)))
+                read_to = (self.lanes.get(agent) or self.cursor).sequence
+                outbox.reply(seal, Reply(nonce.hex(), msgspec.Raw(b"%d" % read_to)))
             elif seal.purpose == "take":
                 asks.check_take(events)
                 if not asks.tell_known_verdicts(turn, seal, events, outbox):
@@ -222,27 +249,82 @@ class Aggregator:
         generation, sequence, agent, data = message
         cursor = self.cursor
         if data is None:
+            if generation != cursor.generation and not self._end_lanes(batch):
+                return
             if (cursor.generation, cursor.sequence) != (generation, sequence):
                 self.cursor = Cursor(generation, sequence)
-            self.intake.popleft()
-            return
+        elif agent in self.lanes:
+            self.lanes.pass_over(message)
+            self.cursor = Cursor(generation, sequence + 1)
+        else:
+            start = cursor.index if cursor.sequence == sequence else 0
+            if stopped_at := self._decide(agent, data, start, MESSAGE_EVENTS_MAX, batch):
+                self.cursor = Cursor(generation, sequence, stopped_at)
+                return
+            self.cursor = Cursor(generation, sequence + 1)
+        self.intake.popleft()
+        self.intake_bytes -= len(data or b"") + MESSAGE_OVERHEAD_BYTES
+
+    def _decide(self, agent: str, data: bytes, start: int, stop: int, batch: Batch) -> int:
+        """Returns where in the message to go on, or 0 at its end."""
         try:
-            seal, events = self._opened = self._opened or self._open(data)
+            seal, events = opened = self._opened.pop(agent, None) or self._open(data)
             if seal.purpose != "publish":
                 raise Refusal("unreadable_message", f"a {seal.purpose} belongs on the ask subject")
         except Refusal as refusal:
             batch.add_unreadable(refusal, agent)
-        else:
-            start = cursor.index if cursor.sequence == sequence else 0
-            for position in range(start, len(events)):
-                if position > start and not batch.has_room():
-                    self.cursor = Cursor(generation, sequence, position)
-                    return
-                batch.add_event(seal, position, *events[position])
-        self._opened = None
-        self.intake.popleft()
-        self.intake_bytes -= len(data)
-        self.cursor = Cursor(generation, sequence + 1)
+            return 0
+        stop = min(stop, len(events))
+        for position in range(start, stop):
+            if position > start and not batch.has_room():
+                stop = position
+                break
+            batch.add_event(seal, position, *events[position])
+        if stop == len(events):
+            return 0
+        self._opened[agent] = opened
+        return stop
+
+    def _is_contended(self, timers_until: int) -> bool:
+        """Whether the line's first agent may be keeping anyone waiting. Alone, it is no flood."""
+        first = self.intake[0]
+        if self.live_from is None or first.sequence < self.live_from:
+            return False
+        unseen_behind = self.intake_bytes > INTAKE_BYTES_MAX
+        others = unseen_behind or timers_until or self.lanes or self.takes.has_work
+        return bool(others) or any(message.agent != first.agent for message in self.intake)
+
+    def _serve_lanes(self, batch: Batch) -> None:
+        self._lanes_starved = False
+        while self._lane_events_left > 0 and batch.has_room() and (lane := self.lanes.next_turn()):
+            _, sequence, agent, data = lane.queue[0]
+            assert data is not None
+            start, before = lane.index if lane.sequence == sequence else 0, len(batch.entries)
+            if stopped_at := self._decide(
+                agent, data, start, start + self._lane_events_left, batch
+            ):
+                lane.sequence, lane.index = sequence, stopped_at
+            else:
+                lane.advance()
+            self._lane_events_left -= len(batch.entries) - before
+            if batch.now >= lane.warn_at:
+                # Not at once: a burst that is over in a moment needs no warning.
+                if lane.warn_at:
+                    slow_down = Reply("", code="slow_down", message=_SLOW_DOWN)
+                    push = _encode(Push(1, replies=[slow_down]))
+                    self._passed_on.append((self._subjects.inbox(agent, EVERY_SESSION), push))
+                lane.warn_at = batch.now + _SLOW_DOWN_MS
+
+    def _end_lanes(self, batch: Batch) -> bool:
+        """Their intake is gone, so they end with what they hold. Returns whether they have."""
+        for lane in self.lanes.values():
+            lane.give_up_unread()
+        self._lane_events_left = _LANE_EVENTS_PER_RECORD
+        self._serve_lanes(batch)
+        if any(lane.is_ready for lane in self.lanes.values()):
+            return False
+        self.lanes.clear()
+        return True
 
     def _outgoing(self, outbox: Outbox) -> Outgoing:
         return [

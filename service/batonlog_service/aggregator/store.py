@@ -13,6 +13,7 @@ from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import msgspec
 
@@ -21,7 +22,7 @@ from batonlog_events.state import State
 from batonlog_events.table import Changes
 
 # Raise this when a stored row changes its meaning; older stores are then rebuilt.
-_VERSION = 1
+_VERSION = 2
 _RECORDS_CACHED = 32
 _ROWS_PER_STATEMENT = (2048, 128, 8, 1)
 
@@ -38,6 +39,18 @@ def _connect(path: Path, cache_mib: int) -> sqlite3.Connection:
         """
     )
     return db
+
+
+def _checksummed(data: bytes) -> bytes:
+    return data + crc32(data).to_bytes(4)
+
+
+def _verified(rows: list[Any]) -> bytes:
+    """SQLite does not notice a flipped bit in a value."""
+    stored = rows[0][0] if rows else None
+    if not isinstance(stored, bytes) or _checksummed(stored[:-4]) != stored:
+        raise sqlite3.DatabaseError("a row is missing, or does not match its checksum")
+    return stored[:-4]
 
 
 class SqliteStore:
@@ -61,8 +74,8 @@ class SqliteStore:
             row = self._writer.execute("SELECT version, head FROM head").fetchone()
             if row is not None and row[0] != _VERSION:
                 raise sqlite3.DatabaseError(f"it has version {row[0]}")
+            self.head = msgspec.msgpack.decode(_verified([row[1:]]), type=Head) if row else Head()
             self._stack = stack.pop_all()
-        self.head = Head() if row is None else msgspec.msgpack.decode(row[1], type=Head)
         # By table: the cold rows of the snapshot that is being written.
         self._in_flight: dict[str, dict[str, bytes]] = {}
         self._seen_in_flight: dict[str, Seen] = {}
@@ -111,14 +124,18 @@ class SqliteStore:
         [(seq,)] = rows
         query = "SELECT min(last_seq) FROM records WHERE last_seq >= ?"
         [(last_seq,)] = self._find(query, (seq,)).fetchall()
-        return self._events_of(last_seq)[seq]
+        try:
+            seen = self._events_of(last_seq)[seq]
+        except (IndexError, TypeError):
+            seen = None
+        # A key without an ID is that of an event's content.
+        if seen is None or key.partition(" ")[2] not in ("", seen.verdict.id):
+            raise sqlite3.DatabaseError("its index of events is damaged")
+        return seen
 
     def _read_record(self, last_seq: int) -> StoredEvents:
         rows = self._find("SELECT data FROM records WHERE last_seq = ?", (last_seq,)).fetchall()
-        try:
-            return StoredEvents(rows[0][0])
-        except (ValueError, IndexError) as error:
-            raise sqlite3.DatabaseError(f"its copy of a record is damaged: {error}") from None
+        return StoredEvents(_verified(rows))
 
     def save(self, state: State, head: Head, records: dict[int, bytes]) -> None:
         """`records` are those since the last snapshot, by the `seq` of their last entry."""
@@ -144,8 +161,9 @@ class SqliteStore:
                 self._insert(table, "(?,0,?)", cold)
                 self._insert(table, "(?,1,?)", resident)
             self._insert("seen", "(?,?)", places)
-            self._insert("records", "(?,?)", records)
-            saved = _VERSION, msgspec.msgpack.encode(head)
+            copies = {seq: _checksummed(data) for seq, data in records.items()}
+            self._insert("records", "(?,?)", copies)
+            saved = _VERSION, _checksummed(msgspec.msgpack.encode(head))
             db.execute("INSERT OR REPLACE INTO head VALUES (1, ?, ?)", saved)
         self._in_flight.update({name: {} for name in changes})
         self._seen_in_flight = {}

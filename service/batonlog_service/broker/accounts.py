@@ -33,7 +33,8 @@ def _base64(data: bytes) -> bytes:
 
 def _jwt(issuer: Signer, subject: str, name: str, kind: str, **claims: Any) -> str:
     content = {
-        "iat": int(time.time()),
+        # Nodes keep the later of two versions. Within one second, it is the one that revokes more.
+        "iat": int(time.time()) + len(claims.get("revocations", ())),
         "iss": issuer.public,
         "sub": subject,
         "name": name,

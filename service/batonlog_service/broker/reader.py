@@ -15,7 +15,7 @@ import msgspec
 
 from batonlog.link import NoAnswer
 from batonlog_events.limits import BROKER_PAYLOAD_BYTES_MAX
-from batonlog_service.broker.jetstream import BrokerError, JetStream
+from batonlog_service.broker.jetstream import BrokerError, JetStream, patience
 
 log = logging.getLogger("batonlog")
 
@@ -52,9 +52,22 @@ class StreamReader:
         self._delivered = self._wanted = 0
         # Resolves when the pull is over: to whether the consumer can be trusted with another.
         self._pull: asyncio.Future[bool] | None = None
+        self._filter: dict[str, str] = {}
+        self._pull_bytes = BROKER_PAYLOAD_BYTES_MAX
+        self._failures = 0
+
+    def narrow(self, subject: str, pull_bytes: int) -> None:
+        """Before `run`: to one subject, whose messages are all smaller than `pull_bytes`."""
+        self._filter, self._pull_bytes = {"filter_subject": subject}, pull_bytes
+
+    def restart(self) -> None:
+        """Goes on through a new consumer, which may be on another node."""
+        self._consumer = b""
+        if self._pull is not None and not self._pull.done():
+            self._pull.set_result(False)
 
     async def run(self) -> None:
-        self._link.on_connect.append(self._distrust)
+        self._link.on_connect.append(self.restart)
         try:
             while True:
                 name = os.urandom(8).hex()
@@ -63,13 +76,15 @@ class StreamReader:
                 try:
                     await self._read_through(name, inbox)
                 except (NoAnswer, BrokerError) as error:
-                    log.debug("no consumer on %s yet: %s", self._stream, error)
+                    self._failures += 1
+                    level = logging.DEBUG if self._failures % 50 else logging.WARNING
+                    log.log(level, "no consumer on %s yet: %s", self._stream, error)
                     await asyncio.sleep(0.1)
                 finally:
                     self._link.stop_listening(f"{inbox}.*")
                     self._link.send(f"$JS.API.CONSUMER.DELETE.{self._stream}.{name}", b"")
         finally:
-            self._link.on_connect.remove(self._distrust)
+            self._link.on_connect.remove(self.restart)
 
     async def _read_through(self, name: str, inbox: str) -> None:
         config = {
@@ -80,19 +95,21 @@ class StreamReader:
             "mem_storage": True,
             "num_replicas": 1,
             "inactive_threshold": 30 * 10**9,
+            **self._filter,
         }
         request = {"stream_name": self._stream, "config": config}
         connections = self._link.connections
-        await self._jetstream.try_call(f"CONSUMER.CREATE.{self._stream}.{name}", request)
-        self._consumer, self._delivered = name.encode(), 0
+        action = f"CONSUMER.CREATE.{self._stream}.{name}"
+        await self._jetstream.try_call(action, request, patience(self._failures))
+        self._consumer, self._delivered, self._failures = name.encode(), 0, 0
         ending = {"expires": int(_PULL_SECONDS * 1e9)} if self._waits else {"no_wait": True}
         pull = msgspec.json.encode(
-            {"batch": _PULL_MESSAGES, "max_bytes": BROKER_PAYLOAD_BYTES_MAX, **ending}
+            {"batch": _PULL_MESSAGES, "max_bytes": self._pull_bytes, **ending}
         )
         for number in count():
             await self._room()
             self.is_drained = False
-            if connections != self._link.connections:
+            if connections != self._link.connections or not self._consumer:
                 return
             self._pull, self._wanted = asyncio.get_running_loop().create_future(), _PULL_MESSAGES
             self._inbox = (reply := f"{inbox}.{number}").encode()
@@ -100,13 +117,10 @@ class StreamReader:
             while not self._pull.done():
                 before = self._delivered
                 await asyncio.wait([self._pull], timeout=2 * _PULL_SECONDS)
-                if self._delivered == before:
-                    self._distrust()
+                if self._delivered == before and not self._pull.done():
+                    self.restart()
             if not self._pull.result():
                 return
-
-    def _distrust(self) -> None:
-        self._end_pull(trusted=False)
 
     def _end_pull(self, trusted: bool) -> None:
         if self._pull is not None and not self._pull.done():
@@ -128,8 +142,7 @@ class StreamReader:
         if consumer != self._consumer:
             return
         if int(number) != self._delivered + 1:
-            self._consumer = b""
-            self._distrust()
+            self.restart()
             return
         self._delivered += 1
         self._wanted -= 1

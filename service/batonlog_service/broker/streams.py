@@ -5,7 +5,7 @@ from typing import Any
 
 from batonlog.link import Link, NoAnswer
 from batonlog_service.broker.accounts import AGENT_PAYLOAD_BYTES_MAX
-from batonlog_service.broker.jetstream import JetStream, checked
+from batonlog_service.broker.jetstream import JetStream, checked, is_led
 from batonlog_service.workspace import Workspace
 
 # A new intake starts this far beyond the last, so that sequences never come twice.
@@ -47,7 +47,7 @@ async def ensure_intake(jetstream: JetStream, workspace: Workspace, after: int) 
         "max_msgs_per_subject": settings.intake_quota,
         "duplicate_window": round(settings.dedup_window_seconds * 1e9),
     }
-    if (info := await jetstream.stream(name)) is None:
+    if (info := await jetstream.stream(name, from_leader=False)) is None:
         config = _common(workspace, name, subjects.intake("*")) | tuned
         config |= {
             "discard_new_per_subject": True,
@@ -55,6 +55,8 @@ async def ensure_intake(jetstream: JetStream, workspace: Workspace, after: int) 
             "first_seq": after + _GENERATION_GAP,
         }
         return await jetstream.call(f"STREAM.CREATE.{name}", config)
+    if not is_led(info):
+        return info
     # A lower quota would delete what is waiting, so it takes effect at a start with less waiting.
     if info["state"]["messages"] > settings.intake_quota:
         quota = max(settings.intake_quota, info["config"]["max_msgs_per_subject"])
@@ -62,6 +64,11 @@ async def ensure_intake(jetstream: JetStream, workspace: Workspace, after: int) 
     if any(info["config"][key] != value for key, value in tuned.items()):
         return await jetstream.call(f"STREAM.UPDATE.{name}", info["config"] | tuned)
     return info
+
+
+def agent_of(subject: bytes) -> str:
+    """Whose subject a message came on. That is where to complain; it proves no authorship."""
+    return subject.rpartition(b".")[2].decode(errors="replace")
 
 
 def generation(intake: dict[str, Any]) -> str:
