@@ -1,0 +1,1 @@
+"""The web console: pages rendered here, from queries signed by whoever is logged in."""

@@ -1,0 +1,81 @@
+"""Two events side by side, line against line."""
+
+import re
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from itertools import groupby, zip_longest
+from typing import Any, NamedTuple
+
+import msgspec
+
+from batonlog_events.values import DIFFERS_MAX, value_differences
+from batonlog_service.web.console.rendering import indented
+
+# Decimals, so that no digit is lost in which the two might differ.
+_decode = msgspec.json.Decoder(float_hook=Decimal).decode
+_encode = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
+_CONTEXT_LINES = 12
+_ABSENT = object()
+
+
+class Line(NamedTuple):
+    # `same`, `differs`, or `skipped` with a count of lines on the left.
+    kind: str
+    left: str | None
+    right: str | None
+
+
+def side_by_side(first: str, second: str, differs: Sequence[str]) -> list[Line]:
+    """Follows the values, so key order and spacing make no difference.
+
+    `differs` are the verdict's paths. Fields that it does not count, such as a new event's ID,
+    stay unmarked.
+    """
+    counted = {re.split(r"[.\[]", path)[0] for path in differs}
+    whole = "$" in counted or len(differs) >= DIFFERS_MAX
+    try:
+        lines = list(_compare(_decode(first), _decode(second), "", "", None if whole else counted))
+    except (ValueError, ArithmeticError, RecursionError):
+        return [Line("differs", first, second)]
+    return _folded(lines)
+
+
+def _text(value: Any, indent: str, label: str) -> list[str]:
+    if value is _ABSENT:
+        return []
+    return [indent + line for line in (label + indented(_encode(value).decode())).split("\n")]
+
+
+def _compare(
+    first: Any, second: Any, indent: str, label: str, counted: set[str] | None = None
+) -> Iterator[Line]:
+    if isinstance(first, dict) and isinstance(second, dict) and (first or second):
+        brackets = "{}"
+        members = [
+            (first.get(key, _ABSENT), second.get(key, _ABSENT), key) for key in first | second
+        ]
+    elif isinstance(first, list) and isinstance(second, list) and (first or second):
+        brackets = "[]"
+        members = [(*pair, None) for pair in zip_longest(first, second, fillvalue=_ABSENT)]
+    else:
+        kind = "differs" if value_differences(first, second) else "same"
+        for pair in zip_longest(_text(first, indent, label), _text(second, indent, label)):
+            yield Line(kind, *pair)
+        return
+    yield Line("same", opening := f"{indent}{label}{brackets[0]}", opening)
+    for left, right, key in members:
+        name = "" if key is None else f"{_encode(key).decode()}: "
+        for line in _compare(left, right, f"{indent}  ", name):
+            yield line if counted is None or key in counted else line._replace(kind="same")
+    yield Line("same", closing := indent + brackets[1], closing)
+
+
+def _folded(lines: list[Line]) -> list[Line]:
+    """Long runs of equal lines keep only their ends."""
+    folded: list[Line] = []
+    for kind, group in groupby(lines, key=lambda line: line.kind):
+        run = list(group)
+        if kind == "same" and (skipped := len(run) - 2 * _CONTEXT_LINES) > _CONTEXT_LINES:
+            run[_CONTEXT_LINES:-_CONTEXT_LINES] = [Line("skipped", f"{skipped:,}", None)]
+        folded += run
+    return folded

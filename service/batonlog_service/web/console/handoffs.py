@@ -1,0 +1,89 @@
+"""The pages of handoffs and cases."""
+
+import asyncio
+from typing import get_args
+
+from starlette.responses import Response
+
+from batonlog_events.facts import Phase
+from batonlog_events.verdict import shown
+from batonlog_service.web.console.timeline import timeline
+from batonlog_service.web.console.visit import Problem, Row, Visit
+
+STATES = ("open", *get_args(Phase), "escalated", "overdue")
+# Briefs are searched this many events at a time, so that a search takes no longer as they grow.
+SEARCHED_EVENTS = 50_000
+_CASE_HANDOFFS, _CASE_STEPS = 60, 600
+
+
+async def _add_goals(visit: Visit, rows: list[Row]) -> None:
+    """Each row's `seq` is that of an offer."""
+    if seqs := [row["seq"] for row in rows]:
+        found = await visit.rows("goals", seqs=seqs, first=min(seqs), last=max(seqs))
+        goals = {row["seq"]: row["goal"] for row in found}
+        for row in rows:
+            row["goal"] = goals[row["seq"]]
+
+
+async def handoffs(visit: Visit) -> Response:
+    text, state, agent = (visit.text(name).strip() for name in ("q", "state", "agent"))
+    floor = max(0, visit.before - SEARCHED_EVENTS) if text else 0
+    rows, older = await visit.newest("handoffs", text=text, floor=floor, state=state, agent=agent)
+    await _add_goals(visit, rows)
+    return visit.render(
+        "handoffs",
+        rows=rows,
+        older=max(older or 0, floor),
+        floor=floor,
+        states=STATES,
+        filters={"q": text, "state": state, "agent": agent},
+    )
+
+
+async def handoff(visit: Visit) -> Response:
+    view = await visit.me.show(visit.text("id"))
+    [standing] = await visit.rows("handoff", handoff=view.id)
+    first = standing["offer_seq"]
+    (events, older), effects = await asyncio.gather(
+        visit.newest("events", first=first, handoff=view.id, author="", outcome=""),
+        visit.rows("handoff_effects", handoff=view.id, first=first),
+    )
+    return visit.render(
+        "handoff",
+        view=view,
+        standing=standing,
+        events=events,
+        older=older,
+        effects=effects,
+        claims={claim.id: claim for claim in view.brief.claims},
+        changed={source.uri for source in view.brief.sources if source.status == "changed"},
+    )
+
+
+async def cases(visit: Visit) -> Response:
+    rows, older = await visit.newest("cases")
+    await _add_goals(visit, rows)
+    return visit.render("cases", rows=rows, older=older)
+
+
+async def case(visit: Visit) -> Response:
+    case_id, start = visit.text("id"), visit.seq("start") or 0
+    rows = await visit.rows("case", case=case_id, start=start, limit=_CASE_HANDOFFS + 1)
+    if not rows:
+        raise Problem(404, "Not found", f"there is no case {shown(case_id)}")
+    later = rows.pop()["seq"] if len(rows) > _CASE_HANDOFFS else None
+    among = {"handoffs": [row["id"] for row in rows], "first": rows[0]["seq"]}
+    moves, marks, _ = await asyncio.gather(
+        visit.rows("case_moves", **among, limit=_CASE_STEPS + 1),
+        visit.rows("case_marks", **among, limit=_CASE_STEPS),
+        _add_goals(visit, rows),
+    )
+    cut = len(moves) > _CASE_STEPS or len(marks) == _CASE_STEPS
+    return visit.render(
+        "case",
+        id=case_id,
+        rows=rows,
+        later=later,
+        cut=cut and _CASE_STEPS,
+        timeline=timeline(moves[:_CASE_STEPS], marks),
+    )

@@ -1,0 +1,1 @@
+SELECT entry AS seq, kind, key, differs, original_seq FROM log.fact_conflicted WHERE entry = $seq

@@ -1,0 +1,1 @@
+FROM events WHERE seq = $seq

@@ -1,0 +1,1 @@
+SELECT epoch_ms(time) AS time FROM events WHERE seq = 1
