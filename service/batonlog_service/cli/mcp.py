@@ -1,0 +1,72 @@
+"""One agent as an MCP server."""
+
+import socket
+from contextlib import suppress
+from importlib.util import find_spec
+
+import click
+
+from batonlog import Agent, BatonlogError
+from batonlog.threads import run_loop
+from batonlog_service.cli.common import data_option, exit_with
+
+_DEFAULT_PORT = 8931
+
+
+@click.command()
+@click.option("--as", "name", metavar="NAME", help="The agent that the model acts as.")
+@data_option
+@click.option("--url", envvar="BATONLOG_URL", help="The broker, from another machine.")
+@click.option("--creds", envvar="BATONLOG_CREDS", metavar="FILE", help="The agent's key.")
+@click.option("--read-only", is_flag=True, help="Offer only the tools that change nothing.")
+@click.option("--http", is_flag=True, help="Serve streamable HTTP on loopback, with tokens.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    help=f"Implies --http; 0 picks a free one. [default: {_DEFAULT_PORT}]",
+)
+def mcp(
+    name: str | None,
+    data: str | None,
+    url: str | None,
+    creds: str | None,
+    read_only: bool,
+    http: bool,
+    port: int | None,
+) -> None:
+    """Let a model act as an agent, through MCP: over stdio, or with --http."""
+    # Other commands default to admin. A model must never get that by an oversight.
+    if not (name or creds):
+        raise click.UsageError("say with --as NAME which agent the model is")
+    if http and port is None:
+        port = _DEFAULT_PORT
+    agent = Agent(name, url=url, creds=creds, data=data, via="mcp")
+    with suppress(KeyboardInterrupt):
+        exit_with(lambda: run_loop(_serve(agent, read_only, port)))
+
+
+async def _serve(agent: Agent, read_only: bool, port: int | None) -> None:
+    if find_spec("mcp") is None:
+        raise BatonlogError("the MCP server needs an extra: pip install 'batonlog[mcp]'")
+    # The key must be there. The service may come later: tools say so until it does.
+    agent.address.credentials()
+
+    from batonlog_service.doors.mcp import transports
+    from batonlog_service.doors.mcp.server import mcp_server
+    from batonlog_service.doors.tokens import Tokens
+    from batonlog_service.workspace import Workspace
+
+    server = mcp_server(agent, read_only)
+    try:
+        if port is None:
+            await transports.serve_stdio(server)
+            return
+        try:
+            listening = socket.create_server((transports.HOST, port))
+        except OSError as error:
+            raise BatonlogError(f"can't listen on port {port}: {error.strerror}") from None
+        app = transports.http_app(server, Tokens(Workspace(agent.address.folder)), agent.name)
+        click.echo(f"ready http://{transports.HOST}:{listening.getsockname()[1]}{transports.PATH}")
+        await transports.serve_http(app, listening)
+    finally:
+        await agent.close()

@@ -1,0 +1,1 @@
+"""The MCP server. Only `server` and `transports` load the `mcp` library."""
