@@ -5,19 +5,27 @@ from contextlib import suppress
 from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
+from shutil import rmtree
+from typing import Any
 
 import duckdb
 import msgspec
 import pyarrow as pa
 
 from batonlog_events.ledger import Head
+from batonlog_events.limits import MIB
+from batonlog_projections.answers import Column, Table
+from batonlog_projections.catalog import table_guides
 from batonlog_projections.rows import SCHEMAS
 
 # These make the tables and views that auditors use, in this order.
-_DEFINITIONS = ("handoffs",)
+_DEFINITIONS = ("handoffs", "rights", "evidence", "effects")
 # These bound what a killed projector must project again.
-_CHECKPOINT_BYTES = 128 * 1024 * 1024
+_CHECKPOINT_BYTES = 128 * MIB
 _CHECKPOINT_SECONDS = 60
+MEMORY_BYTES = 1024 * MIB
+# A large sort may spill this many times the memory to disk.
+_SPILL_FACTOR = 8
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -33,22 +41,38 @@ def _stored_name(table: str) -> str:
     return f"log.{table}" if table.startswith("fact_") else table
 
 
+def described_tables(db: duckdb.DuckDBPyConnection) -> list[Table]:
+    tables = []
+    for name, guide in table_guides().items():
+        found = db.execute(f"FROM {name} LIMIT 0").description
+        columns = [Column(column, str(kind), guide.columns[column]) for column, kind, *_ in found]
+        tables.append(Table(name, guide.about, columns))
+    return tables
+
+
 class Outdated(Exception):
     """The file has other tables than this version makes. Delete it, and project again."""
 
 
 class Projections:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, memory_bytes: int = MEMORY_BYTES) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._advance = sql_file("advance_handoffs")
         definitions = "".join(map(sql_file, _DEFINITIONS))
         layout = sha256(f"{SCHEMAS}{definitions}{self._advance}".encode()).hexdigest()
-        self.db = duckdb.connect(":memory:", config=_SETTINGS)
+        limits: dict[str, Any] = {
+            "memory_limit": f"{memory_bytes}B",
+            "temp_directory": f"{path}.spill",
+            "max_temp_directory_size": f"{_SPILL_FACTOR * memory_bytes}B",
+        }
+        self.db = duckdb.connect(":memory:", config=_SETTINGS | limits)
         try:
             quoted = str(path).replace("'", "''")
             # The ledger is the write-ahead log: a crash goes back to the last checkpoint.
             options = "RECOVERY_MODE no_wal_writes, ROW_GROUP_SIZE 32768"
             self.db.execute(f"ATTACH '{quoted}' AS batonlog ({options})")
+            # A killed projector leaves it behind. Nobody else uses it: the file is now locked.
+            rmtree(limits["temp_directory"], ignore_errors=True)
             self.db.execute("USE batonlog")
             self.db.execute(
                 "SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false;"
@@ -72,6 +96,10 @@ class Projections:
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
         return self.db.cursor().execute("USE batonlog")
+
+    def reader(self) -> duckdb.DuckDBPyConnection:
+        """It sees one moment throughout, and can change nothing."""
+        return self.db.cursor().execute("USE batonlog; BEGIN TRANSACTION READ ONLY")
 
     def close(self) -> None:
         with suppress(duckdb.Error):

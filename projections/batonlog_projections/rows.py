@@ -8,9 +8,10 @@ import pyarrow as pa
 from msgspec import inspect
 from msgspec.structs import astuple
 
-from batonlog_events.facts import Fact
+from batonlog_events.facts import ApprovalSet, EffectSet, Fact, Opened
 from batonlog_events.ledger import SERVICE, Record
 
+_GOAL_LENGTH = 200
 _TIME = pa.timestamp("ms", "UTC")
 EVENTS = pa.schema(
     {
@@ -26,6 +27,7 @@ EVENTS = pa.schema(
         "code": pa.string(),
         "message": pa.string(),
         "verdict_seq": pa.int64(),
+        "via": pa.string(),
         "body": pa.string(),
     }
 )
@@ -55,27 +57,71 @@ def _as_tuples(value: Any) -> Any:
     return value and [astuple(item) for item in value]
 
 
+class _Goal(msgspec.Struct, gc=False):
+    goal: str
+
+
+class _Offer(msgspec.Struct, gc=False):
+    brief: _Goal
+
+
+class _Content(msgspec.Struct, gc=False):
+    args: msgspec.Raw = msgspec.Raw()
+    result: msgspec.Raw = msgspec.Raw()
+
+
+_decode_offer = msgspec.json.Decoder(_Offer).decode
+_decode_content = msgspec.json.Decoder(_Content).decode
+
+
+def _goal(body: bytes) -> str:
+    return _decode_offer(body).brief.goal[:_GOAL_LENGTH]
+
+
+def _content(body: bytes) -> bytes | None:
+    content = _decode_content(body)
+    return bytes(content.args or content.result) or None
+
+
+_EXCERPTS: dict[type, Callable[[bytes], Any]] = {
+    Opened: _goal,
+    ApprovalSet: _content,
+    EffectSet: _content,
+}
+
+
 class _FactTable:
-    """`entry` is the `seq` of the event that left the fact."""
+    """`entry` is the `seq` of the event that left the fact.
+
+    Some also get that event's goal, arguments or result as `content`, which saves their views a
+    search through all events.
+    """
 
     def __init__(self, fact_type: Any) -> None:
         described = inspect.type_info(fact_type)
         assert isinstance(described, inspect.StructType)
         self.name = f"fact_{described.tag}"
         fields = {field.name: _arrow_type(field.type) for field in described.fields}
-        self.schema = pa.schema({"entry": pa.int64(), "time": _TIME} | fields)
+        self._excerpt = _EXCERPTS.get(fact_type)
+        content = {"content": pa.string()} if self._excerpt else {}
+        self.schema = pa.schema({"entry": pa.int64(), "time": _TIME} | fields | content)
 
-    def table(self, seqs: Sequence[int], times: Sequence[int], facts: Sequence[Any]) -> pa.Table:
+    def table(
+        self, seqs: list[int], times: list[int], facts: list[Any], events: list[tuple[Any, ...]]
+    ) -> pa.Table:
         columns: list[Any] = [seqs, times, *zip(*map(astuple, facts), strict=True)]
+        if excerpt := self._excerpt:
+            first = events[0][0]
+            columns.append([excerpt(events[seq - first][-1]) for seq in seqs])
         for index, field in enumerate(self.schema):
             if "struct" in str(field.type):
                 columns[index] = [value and _as_tuples(value) for value in columns[index]]
         return _table(self.schema, columns)
 
 
-_FACT_TABLES = {fact_type: _FactTable(fact_type) for fact_type in get_args(Fact)}
+FACT_TABLES = {fact_type: _FactTable(fact_type) for fact_type in get_args(Fact)}
 SCHEMAS: dict[str, pa.Schema] = {"events": EVENTS, "outages": OUTAGES} | {
-    table.name: table.schema for table in _FACT_TABLES.values()
+    table.name: table.schema for table in FACT_TABLES.values()
 }
 
 
@@ -91,7 +137,7 @@ class Rows:
         self._events: list[tuple[Any, ...]] = []
         self._outages: list[tuple[int, int]] = []
         self._facts: dict[type, tuple[list[int], list[int], list[Any]]] = {
-            fact_type: ([], [], []) for fact_type in _FACT_TABLES
+            fact_type: ([], [], []) for fact_type in FACT_TABLES
         }
 
     def __len__(self) -> int:
@@ -104,6 +150,7 @@ class Rows:
             self._outages.append((time, record.first_seq - 1))
         # An unsealed entry's index is -1.
         authors = [*(seal.author for seal in record.seals), SERVICE]
+        gateways = [*(seal.via for seal in record.seals), None]
         for seq, entry in enumerate(record.entries, record.first_seq):
             verdict = entry.verdict
             # Only an applied event is sure to be text.
@@ -112,7 +159,7 @@ class Rows:
                 (
                     seq, time, number, authors[entry.seal], verdict.id, entry.type, entry.handoff,
                     verdict.outcome, verdict.duplicate, verdict.code, verdict.message,
-                    verdict.seq, body or None,
+                    verdict.seq, gateways[entry.seal], body or None,
                 )
             )  # fmt: skip
             for fact in entry.facts:
@@ -129,6 +176,6 @@ class Rows:
         }
         for fact_type, (seqs, times, facts) in self._facts.items():
             if facts:
-                table = _FACT_TABLES[fact_type]
-                tables[table.name] = table.table(seqs, times, facts)
+                table = FACT_TABLES[fact_type]
+                tables[table.name] = table.table(seqs, times, facts, self._events)
         return tables

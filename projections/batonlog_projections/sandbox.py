@@ -1,60 +1,156 @@
-"""Runs an auditor's SQL so that it can only read the projections."""
+"""Runs an auditor's SQL so that it can only read the projections.
 
-import threading
-from collections.abc import Iterator
+The caller supplies a cursor in a read-only transaction, and watches time and memory.
+"""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import duckdb
 import msgspec
+import pyarrow as pa
+from duckdb import DuckDBPyConnection
+from msgspec import Raw
 
-from batonlog_events.protocol import Rows
-from batonlog_events.verdict import Refusal
-from batonlog_projections.database import Projections
+from batonlog_events.limits import MIB
+from batonlog_events.verdict import Refusal, shown
+from batonlog_projections.answers import Page
+from batonlog_projections.catalog import table_guides
 
-QUERY_SECONDS_MAX = 25.0
-ROWS_MAX = 1_000_000
+ANSWER_BYTES_MAX = 32 * MIB
+_PAGE_BYTES = 2 * MIB
+_FETCH_ROWS = 128
+_ARROW_ROWS = 2048
+
+Parameters = Mapping[str, Any] | Sequence[Any] | None
+
 # Others can read the database file, which releases its lock, or force a checkpoint.
 _HARMLESS_TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
+# `json_serialize_plan` binds a query of its own, and with it any table function.
+_BARRED_FUNCTIONS = {"json_serialize_plan", "current_setting", "getenv", "write_log"}
+_ENGINE_VIEWS = ("duckdb_", "pg_", "pragma_", "sqlite_")
+_SCHEMAS = {"batonlog", "main", "log", "information_schema"}
+_encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
+# The relation that DuckDB recommends instead is computed whole if it has parameters.
+warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
 
 
-def _table_functions(node: Any) -> Iterator[str]:
-    if isinstance(node, dict):
-        if node.get("type") == "TABLE_FUNCTION":
-            yield node["function"].get("function_name", "")
-        node = list(node.values())
-    if isinstance(node, list):
-        for item in node:
-            yield from _table_functions(item)
+def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
+    waiting = [tree]
+    while waiting:
+        if isinstance(node := waiting.pop(), dict):
+            yield node
+            waiting += node.values()
+        elif isinstance(node, list):
+            waiting += node
 
 
-def _require_one_select(db: duckdb.DuckDBPyConnection, sql: str) -> None:
-    statements = db.extract_statements(sql)
-    if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
-        raise Refusal("query_failed", "give exactly one SELECT; the projections are read-only")
+def _objection(node: dict[str, Any]) -> str | None:
+    if node.get("type") == "TABLE_FUNCTION":
+        name = node["function"].get("function_name", "").lower()
+        if name not in _HARMLESS_TABLE_FUNCTIONS:
+            return f"the table function {shown(name)} is not allowed"
+    elif node.get("type") == "BASE_TABLE":
+        *schemas, name = path = [part.lower() for part in node["qualified_name"]["path"]]
+        # DuckDB takes an unknown table's name for that of a file.
+        if set(name) & set("./\\") or name.startswith(_ENGINE_VIEWS) or set(schemas) - _SCHEMAS:
+            return f"{shown('.'.join(path))} is not a table of the projections"
+    elif (name := str(node.get("function_name")).lower()) in _BARRED_FUNCTIONS:
+        return f"the function {name} is not allowed"
+    return None
+
+
+def _execute(db: DuckDBPyConnection, sql: str, params: Parameters) -> list[str]:
+    """Returns the names of the columns, each one different, as JSON objects need them."""
     [(serialized,)] = db.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()
     tree = msgspec.json.decode(serialized)
-    if tree["error"]:
+    if tree["error"] and "Only SELECT" not in tree["error_message"]:
         raise Refusal("query_failed", tree["error_message"])
-    for name in _table_functions(tree):
-        if name.lower() not in _HARMLESS_TABLE_FUNCTIONS:
-            raise Refusal("query_failed", f"the table function {name} is not allowed")
+    if len(tree.get("statements", ())) != 1:
+        raise Refusal("query_failed", "give exactly one SELECT; the projections are read-only")
+    for objection in filter(None, map(_objection, _nodes(tree))):
+        raise Refusal("query_failed", objection)
+    names: dict[str, None] = {}
+    for first_choice, *_ in db.execute(sql, params).description:
+        name, number = first_choice, 0
+        while name in names:
+            name = f"{first_choice}_{(number := number + 1)}"
+        names[name] = None
+    return list(names)
 
 
-def run_query(database: Projections, sql: str) -> Rows:
-    with database.cursor() as db:
-        timer = threading.Timer(QUERY_SECONDS_MAX, db.interrupt)
-        timer.start()
-        try:
-            _require_one_select(db, sql)
-            db.execute("BEGIN TRANSACTION READ ONLY")
-            rows = db.execute(sql).fetchmany(ROWS_MAX + 1)
-            columns = [column[0] for column in db.description]
-        except duckdb.InterruptException:
-            raise Refusal("query_failed", f"stopped after {QUERY_SECONDS_MAX:g} s") from None
-        except (duckdb.Error, RecursionError) as error:
-            raise Refusal("query_failed", str(error)) from None
-        finally:
-            timer.cancel()
-    if len(rows) > ROWS_MAX:
-        raise Refusal("query_failed", f"the result has more than {ROWS_MAX:,} rows")
-    return Rows(columns, rows)
+def _embedded(text: str | None) -> Raw | str | None:
+    try:
+        return text and msgspec.json.decode(text, type=Raw)
+    except ValueError:  # DuckDB's JSON may hold NaN.
+        return text
+
+
+def _json_rows(db: DuckDBPyConnection, size_wanted: int) -> tuple[Raw, bool]:
+    """The next rows, and whether they are the last."""
+    holds_json = [str(column[1]) == "JSON" for column in db.description]
+    parts, size = [], 0
+    while size <= size_wanted:
+        if not (rows := db.fetchmany(_FETCH_ROWS)):
+            break
+        if any(holds_json):
+            rows = [
+                tuple(_embedded(v) if j else v for v, j in zip(row, holds_json, strict=True))
+                for row in rows
+            ]
+        parts.append(_encode(rows)[1:-1])
+        size += len(parts[-1])
+    return Raw(b"[%s]" % b",".join(parts)), size <= size_wanted
+
+
+def whole_answer(db: DuckDBPyConnection, sql: str, params: Parameters = None) -> dict[str, Any]:
+    """In the shape of `protocol.Rows`."""
+    columns = _execute(db, sql, params)
+    rows, is_all = _json_rows(db, ANSWER_BYTES_MAX)
+    if not is_all:
+        raise Refusal(
+            "query_failed",
+            f"the result is larger than {ANSWER_BYTES_MAX // MIB} MiB; add a LIMIT, "
+            "or use `batonlog sql`, which streams",
+        )
+    return {"columns": columns, "rows": rows}
+
+
+def json_pages(db: DuckDBPyConnection, sql: str, params: Parameters) -> Iterator[Page]:
+    columns, last = _execute(db, sql, params), False
+    while not last:
+        rows, last = _json_rows(db, _PAGE_BYTES)
+        yield Page(last, columns, rows)
+
+
+def _arrow_page(last: bool, schema: pa.Schema, batches: list[pa.RecordBatch]) -> Page:
+    sink = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression="zstd")
+    with pa.ipc.new_stream(sink, schema, options=options) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+    return Page(last, arrow=sink.getvalue().to_pybytes())
+
+
+def arrow_pages(db: DuckDBPyConnection, sql: str, params: Parameters) -> Iterator[Page]:
+    columns = _execute(db, sql, params)
+    reader = db.to_arrow_reader(_ARROW_ROWS)
+    schema = pa.schema(map(pa.Field.with_name, reader.schema, columns))
+    batches, size = [], 0
+    for batch in reader:
+        # Events of a MiB each would make one batch far larger than a page.
+        step = max(1, batch.num_rows * _PAGE_BYTES // (batch.nbytes or 1))
+        for start in range(0, batch.num_rows, step):
+            batches.append(batch.slice(start, step).rename_columns(columns))
+            if (size := size + batches[-1].nbytes) >= _PAGE_BYTES:
+                yield _arrow_page(False, schema, batches)
+                batches, size = [], 0
+    yield _arrow_page(True, schema, batches)
+
+
+def snapshot_pages(db: DuckDBPyConnection) -> Iterator[Page]:
+    """Every documented table, all as of one moment."""
+    for table in table_guides():
+        for page in arrow_pages(db, f"FROM {table}", None):
+            yield Page(False, arrow=page.arrow, table=table)
+    yield Page(True)

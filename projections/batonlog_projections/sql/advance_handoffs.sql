@@ -1,10 +1,12 @@
 -- Brings the handoff tables up to the moves of one commit, `new_fact_moved`.
 CREATE TEMP TABLE advanced AS
 WITH origins AS (
-    SELECT handoff AS id, "case" AS case_id, parent, author, entry AS offer_seq, time AS offered_at
+    SELECT
+        handoff AS id, "case" AS case_id, parent, author, entry AS offer_seq, time AS offered_at,
+        content AS goal
     FROM new_fact_opened
     UNION ALL
-    SELECT id, case_id, parent, author, offer_seq, offered_at FROM log.open_handoffs
+    SELECT id, case_id, parent, author, offer_seq, offered_at, goal FROM log.open_handoffs
 )
 SELECT
     origins.*, sender, recipient, state, responsible, holder, epoch, attempt, hops, escalations,

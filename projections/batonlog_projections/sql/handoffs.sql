@@ -7,6 +7,7 @@ CREATE TABLE log.open_handoffs (
     author VARCHAR,
     offer_seq BIGINT,
     offered_at TIMESTAMPTZ,
+    goal VARCHAR,
     sender VARCHAR,
     recipient VARCHAR,
     state VARCHAR,
@@ -82,3 +83,40 @@ SELECT
 FROM log.fact_conflicted AS conflict
 JOIN events AS refused ON refused.seq = conflict.entry
 JOIN events AS original ON original.seq = conflict.original_seq;
+
+-- Every step in the life of every handoff, lease renewals included.
+CREATE VIEW steps AS
+SELECT
+    entry AS seq, time, handoff, cause, state, responsible, sender, recipient, holder, epoch,
+    attempt, hops, reason
+FROM log.fact_moved;
+
+-- As offered. The evidence that a handoff has gathered since is in `sources` and `claims`.
+CREATE VIEW briefs AS
+SELECT
+    handoff, seq, time, author,
+    body ->> '$.brief.goal' AS goal,
+    body ->> '$.brief.next_step' AS next_step,
+    body ->> '$.brief.summary' AS summary,
+    body -> '$.brief.payload' AS payload
+FROM events
+WHERE type = 'offer' AND code = 'ok' AND NOT duplicate;
+
+CREATE VIEW results AS
+SELECT
+    handoff, seq, time, author,
+    body -> '$.result' AS result,
+    coalesce((body ->> '$.draft')::BOOLEAN, false) AS draft
+FROM events
+WHERE type = 'complete' AND code = 'ok' AND NOT duplicate;
+
+-- What a former holder delivered after it had been fenced out.
+CREATE VIEW late_results AS
+SELECT
+    handoff, seq, time, author,
+    (body ->> '$.epoch')::BIGINT AS epoch,
+    body -> '$.result' AS result,
+    code
+FROM events
+WHERE type = 'complete' AND code <> 'ok'
+    AND seq IN (SELECT entry FROM log.fact_said WHERE kind = 'late_result');

@@ -1,9 +1,13 @@
 """One handoff, for people and for scripts."""
 
+from datetime import UTC, datetime
+
 import click
+from msgspec.structs import force_setattr
 
 from batonlog import Agent
-from batonlog_events.protocol import HandoffView
+from batonlog_events.protocol import HandoffView, ShowQuery
+from batonlog_service.auditor import Auditor
 from batonlog_service.cli.common import as_agent, json_option
 from batonlog_service.cli.output import (
     cell,
@@ -12,16 +16,42 @@ from batonlog_service.cli.output import (
     printable,
     time_text,
 )
+from batonlog_service.projector.requests import ShowAt
+
+
+def _moment(context: click.Context, _: object, text: str | None) -> int | datetime | None:
+    if text is None:
+        return None
+    try:
+        if text.isdecimal():
+            return int(text)
+        time = datetime.fromisoformat(text.removesuffix(" UTC"))
+    except ValueError:
+        raise click.BadParameter("give a seq, or a time such as 2026-03-01T14:30:00Z") from None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
 @click.command()
 @click.argument("handoff")
+@click.option(
+    "--at",
+    metavar="SEQ|TIME",
+    callback=_moment,
+    help="As it stood then; for auditors. A time is ISO 8601, and UTC unless it says otherwise.",
+)
 @json_option
 @as_agent()
-async def show(me: Agent, handoff: str, as_json: bool) -> None:
+async def show(me: Agent, handoff: str, at: int | datetime | None, as_json: bool) -> None:
     """Show a handoff: who is responsible, its brief with all evidence, and its result."""
-    view = await me.show(handoff)
-    print_json(view) if as_json else print_handoff(view)
+    if at is None:
+        view = await me.query(ShowQuery(handoff), HandoffView)
+    else:
+        view = await Auditor(me).ask(ShowAt(handoff, at), HandoffView)
+    if as_json:
+        print_json(view)
+    else:
+        force_setattr(view.brief, "author", view.author)
+        print_handoff(view)
 
 
 def print_handoff(view: HandoffView) -> None:

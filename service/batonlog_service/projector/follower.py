@@ -3,12 +3,14 @@
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import duckdb
 
 from batonlog_events.ledger import Head, LedgerDamaged, content_size, read_record
 from batonlog_events.limits import MIB
+from batonlog_events.verdict import Refusal
 from batonlog_projections.database import Outdated, Projections
 from batonlog_projections.rows import Rows
 from batonlog_service.aggregator.integrity import damaged, has_record
@@ -22,27 +24,47 @@ _COMMIT_EVENTS = 16_000
 _COMMIT_BYTES = 48 * MIB
 _REST_SECONDS = 0.25
 _COMMIT_SECONDS = 2.0
+_EXPORT_BYTES = 2 * MIB
+_EXPORT_RECORDS_AT_ONCE = 128
 
 
 class Follower:
-    def __init__(self, jetstream: JetStream, stream: str, path: Path) -> None:
+    def __init__(self, jetstream: JetStream, stream: str, path: Path, memory_bytes: int) -> None:
         self._jetstream, self._stream, self._path = jetstream, stream, path
+        self.memory_bytes = memory_bytes
         self.projections = self._open()
-        self._wanted_seq = 0
+        # Ends all reading of the projections, giving the readers a reason.
+        self.make_way: Callable[[Refusal], Awaitable[None]] = lambda why: asyncio.sleep(0)
+        self._wanted: list[int] = []
         self._wake, self._committed = asyncio.Event(), asyncio.Condition()
-        self._restart = False
+        self._restart = self._checked = False
 
     async def reach(self, seq: int) -> None:
         """Returns once the projections hold the ledger up to `seq`."""
-        self.hurry(seq)
-        async with self._committed:
-            await self._committed.wait_for(
-                lambda: not self._restart and self.projections.head.seq >= seq
-            )
-
-    def hurry(self, seq: int) -> None:
-        self._wanted_seq = max(self._wanted_seq, seq)
+        self._wanted.append(seq)
         self._wake.set()
+        try:
+            async with self._committed:
+                await self._committed.wait_for(
+                    lambda: self._checked and not self._restart and self.projections.head.seq >= seq
+                )
+        finally:
+            self._wanted.remove(seq)
+
+    async def stored_records(self, first: int, last: int) -> list[bytes]:
+        """Straight from the ledger: at least one, and about as many as make a good answer."""
+        found: list[bytes] = []
+        size, at_once = 0, 2
+        while size < _EXPORT_BYTES and first <= last:
+            numbers = range(first, first := min(first + at_once, last + 1))
+            fetching = (self._jetstream.message(self._stream, number) for number in numbers)
+            for number, data in zip(numbers, await asyncio.gather(*fetching), strict=True):
+                if data is None:
+                    raise Refusal("query_failed", f"the ledger has no record {number}")
+                found.append(data)
+                size += len(data)
+            at_once = min(2 * at_once, _EXPORT_RECORDS_AT_ONCE)
+        return found
 
     def close(self) -> None:
         self.projections.close()
@@ -54,8 +76,13 @@ class Follower:
     async def run(self) -> None:
         head = self.projections.head
         self._restart |= not await has_record(self._jetstream, self._stream, head.number, head.hash)
+        # Until here the file may have been that of another ledger, as after a restore.
+        self._checked = True
+        async with self._committed:
+            self._committed.notify_all()
         while True:
             if self._restart:
+                await self.make_way(Refusal("behind", "the projections are being rebuilt"))
                 await asyncio.to_thread(self.projections.close)
                 Projections.delete(self._path)
                 self.projections, self._restart = self._open(), False
@@ -66,17 +93,17 @@ class Follower:
 
     def _open(self) -> Projections:
         try:
-            return Projections(self._path)
+            return Projections(self._path, self.memory_bytes)
         except (Outdated, duckdb.Error) as error:
             if "Could not set lock" in str(error):
                 raise Fatal(f"another process has {self._path} open: {error}") from None
             log.warning("rebuilding the projections from the ledger: %s", error)
             Projections.delete(self._path)
-            return Projections(self._path)
+            return Projections(self._path, self.memory_bytes)
 
     async def _follow(self) -> None:
         head = self.projections.head
-        rows, size, commit_at = Rows(), 0, 0.0
+        rows, size, commit_at, committed = Rows(), 0, 0.0, head.seq
         committing: asyncio.Task[None] | None = None
         feed = LedgerFeed(self._jetstream, self._stream, head.number, self._wake, _REST_SECONDS)
         async with feed:
@@ -91,7 +118,7 @@ class Follower:
                 if size and not commit_at:
                     commit_at = time.monotonic() + _COMMIT_SECONDS
                 if size and (
-                    self.projections.head.seq < self._wanted_seq <= head.seq
+                    any(committed < seq <= head.seq for seq in self._wanted)
                     or len(rows) >= _COMMIT_EVENTS
                     or size >= _COMMIT_BYTES
                     or time.monotonic() >= commit_at
@@ -100,20 +127,28 @@ class Follower:
                         await committing
                     committing = asyncio.create_task(self._commit(rows, head))
                     committing.add_done_callback(lambda _: self._wake.set())
-                    rows, size, commit_at = Rows(), 0, 0.0
+                    rows, size, commit_at, committed = Rows(), 0, 0.0, head.seq
                 if committing is not None and committing.done():
                     committing.result()
                 if records:
                     await asyncio.sleep(0)
                 else:
-                    if head.seq < self._wanted_seq:
+                    if head.seq < max(self._wanted, default=0):
                         feed.hurry()
                     await _woken(self._wake, commit_at)
         if committing is not None:
             await committing
 
     async def _commit(self, rows: Rows, head: Head) -> None:
-        await asyncio.to_thread(self.projections.commit, rows.tables(), head)
+        tables = rows.tables()
+        try:
+            await asyncio.to_thread(self.projections.commit, tables, head)
+        except duckdb.Error as error:
+            # Most likely queries have taken the memory. A second failure ends the process.
+            log.warning("a commit failed, and is tried again: %s", error)
+            await self.make_way(Refusal("query_failed", "stopped: the projector needs the memory"))
+            if self.projections.head is not head:
+                await asyncio.to_thread(self.projections.commit, tables, head)
         async with self._committed:
             self._committed.notify_all()
 

@@ -5,13 +5,14 @@ import logging
 import signal
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
 import msgspec
 from faststream.nats import NatsBroker, NatsMessage
 from faststream.security import BaseSecurity
 
-from batonlog.link import Link, login_options
+from batonlog.link import Link, NoAnswer, NoResponders, login_options
 from batonlog_events.protocol import Delegated, Push, Reply, push_parts
 from batonlog_events.verdict import Refusal
 from batonlog_service.aggregator.asks import AUDIT_SERVICE, BLOB_SERVICE
@@ -19,12 +20,14 @@ from batonlog_service.blobs import Blobs
 from batonlog_service.broker.jetstream import JetStream
 from batonlog_service.projector.audit import Auditing
 from batonlog_service.projector.follower import Follower
+from batonlog_service.projector.requests import AnyRequest
 from batonlog_service.workspace import Workspace
 
 log = logging.getLogger("batonlog")
 
 Serve = Callable[[Delegated], Awaitable[Any]]
-_REQUESTS_AT_ONCE = 32
+_REQUESTS_AT_ONCE = 256
+_PASS_ON_SECONDS = 0.5
 _encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
 
 
@@ -32,7 +35,7 @@ async def run_projector(workspace: Workspace, name: str, on_ready: Callable[[], 
     link = Link(login := workspace.login())
     await link.open(patience=float("inf"), denial_patience=float("inf"))
     path = workspace.projections_folder / f"{name}.duckdb"
-    follower = Follower(JetStream(link), workspace.subjects.ledger_stream, path)
+    follower = Follower(JetStream(link), workspace.subjects.ledger_stream, path, 2**30)
     options = login_options(login, login.credentials())
     tls = options.pop("tls")
     broker = NatsBroker(
@@ -45,7 +48,9 @@ async def run_projector(workspace: Workspace, name: str, on_ready: Callable[[], 
         logger=None,
         **options,
     )
-    _subscribe(broker, link, workspace.subjects.internal(AUDIT_SERVICE), Auditing(follower).serve)
+    auditing, audits = Auditing(follower, workspace), workspace.subjects.internal(AUDIT_SERVICE)
+    _subscribe(broker, link, audits, partial(_serve_or_pass_on, auditing, link, audits))
+    _subscribe(broker, link, f"{audits}.{auditing.id}", auditing.serve)
     blobs = Blobs((await broker.connect()).jetstream(), workspace)
     _subscribe(broker, link, workspace.subjects.internal(BLOB_SERVICE), blobs.serve)
     await broker.start()
@@ -54,6 +59,23 @@ async def run_projector(workspace: Workspace, name: str, on_ready: Callable[[], 
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, following.cancel)
     with closing(follower), suppress(asyncio.CancelledError):
         await following
+
+
+class _PassedOn(Exception):
+    """Another projector will answer."""
+
+
+async def _serve_or_pass_on(auditing: Auditing, link: Link, subject: str, asked: Delegated) -> Any:
+    wanted = msgspec.convert(asked.request, AnyRequest).projector
+    if wanted not in (None, auditing.id):
+        try:
+            # A request, only because the broker then says when nobody listens.
+            await link.request(f"{subject}.{wanted}", _encode(asked), _PASS_ON_SECONDS)
+        except NoResponders:
+            pass
+        except NoAnswer:
+            raise _PassedOn from None
+    return await auditing.serve(asked)
 
 
 async def _note_error(error: Exception) -> None:
@@ -84,6 +106,8 @@ def _subscribe(broker: NatsBroker, link: Link, subject: str, serve: Serve) -> No
         in_progress.add(asked.nonce)
         try:
             reply = Reply(asked.nonce, msgspec.Raw(_encode(await serve(asked))))
+        except _PassedOn:
+            return
         except Refusal as refusal:
             reply = Reply(asked.nonce, code=refusal.code, message=refusal.message)
         except msgspec.ValidationError as error:
