@@ -12,9 +12,9 @@ import pytest
 from batonlog import Brief, Conflict, Pending, Revoked
 from batonlog_events.protocol import StatusQuery, StatusView
 from batonlog_service.scratch import Service, wait_until
-from working import working
 from story import BRIEF
 from waiting import eventually
+from working import working
 
 
 def is_running(pid):

@@ -10,8 +10,8 @@ import pytest
 
 from batonlog import Brief, Guard, HandoffEnded, NotDone, Refused, Retry
 from batonlog_events.protocol import ApprovalsQuery, ApprovalView
-from working import working
 from waiting import eventually
+from working import working
 
 BRIEF = Brief("Refund", "Pay it")
 SCOPE = [{"action": "pay", "object": "customer/*"}]

@@ -24,8 +24,8 @@ from batonlog_events import protocol
 from batonlog_events.limits import DOCUMENT_BYTES_MAX
 from batonlog_service.children import spawn
 from batonlog_service.scratch import BATONLOG
-from working import working
 from waiting import eventually
+from working import working
 
 
 def sha(content):

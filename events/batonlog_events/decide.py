@@ -92,6 +92,8 @@ def decide(
         RULES[type(event)](turn, event)
         verdict = Verdict(event_id, "applied", False, "ok", "", seq, **turn.details)
         facts = turn.facts
+        if verdict.handoffs and len(verdict.handoffs) == 1:
+            handoff = verdict.handoffs[0].handoff
     except Repeated as repeated:
         verdict = replace(repeated.first, id=event_id, duplicate=True)
     except Refusal as refusal:

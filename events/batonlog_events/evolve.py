@@ -137,6 +137,7 @@ def _opened(state: State, fact: f.Opened, seq: int, time: int) -> None:
 def _index_opened(state: State, handoff: Handoff) -> None:
     opened = handoff.opened
     state.open[opened.handoff] = handoff
+    state.open_counts[opened.author] += 1
     if opened.parent is not None:
         _add(state.children, opened.parent, opened.handoff)
     elif opened.case != opened.handoff:
@@ -186,6 +187,7 @@ def _index_status(state: State, handoff: Handoff) -> None:
 def _close(state: State, handoff: Handoff) -> None:
     opened = handoff.opened
     del state.open[opened.handoff]
+    state.open_counts[opened.author] -= 1
     state.schedule.forget(opened.handoff)
     if opened.parent is not None:
         _remove(state.children, opened.parent, opened.handoff)

@@ -139,6 +139,7 @@ class State:
         # Offers by recipient, oldest first; and those that rest between attempts.
         self.queues: defaultdict[str, OrderedDict[str, Handoff]] = defaultdict(OrderedDict)
         self.resting: defaultdict[str, OrderedDict[str, Handoff]] = defaultdict(OrderedDict)
+        self.open_counts: defaultdict[str, int] = defaultdict(int)
         self.children: dict[str, Keys] = {}
         # Open roots that were added to a case with another ID than their own.
         self.roots: dict[str, Keys] = {}

@@ -21,6 +21,7 @@ Code = Literal[
     "unknown_handoff", "unknown_recipient", "recipient_revoked", "sender_not_allowed",
     "not_recipient", "not_holder", "not_sender", "not_opener", "stale_epoch", "handoff_closed",
     "already_accepted", "wrong_state", "wrong_case", "hop_limit", "open_children",
+    "too_many_open",
     # Evidence
     "evidence_redefined", "claim_unsourced", "assumption_is_draft", "unknown_claim",
     "unknown_source", "unknown_point", "version_not_current", "source_changed", "contradiction",

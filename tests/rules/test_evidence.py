@@ -180,6 +180,18 @@ def test_two_sources_that_disagree_block_completion_until_resolved():
     story.ok("bo", "complete", result=1, **HELD)
 
 
+@pytest.mark.parametrize("judge", ["bo", "dee"])
+def test_a_holder_cannot_appoint_its_own_judge(judge):
+    story = started(claims=[price("a", 40), price("b", 35)])
+    child = {"handoff": "h2", "parent": "h", "parent_epoch": 1, "escalate_to": [judge]}
+    story.ok("bo", "offer", to="cy", brief=BRIEF, **child)
+    ruling = {"handoff": "h2", "about": "price", "keep": "a", "reason": "It suits me"}
+    assert [story.code(name, "resolve", **ruling) for name in (judge, "boss")] == [
+        "not_resolver",
+        "ok",
+    ]
+
+
 def test_the_same_value_in_another_spelling_is_no_contradiction():
     story = started(claims=[price("a", {"x": 1, "y": 2}), price("b", {"y": 2.0, "x": 1})])
     story.ok("bo", "complete", result=1, **HELD)

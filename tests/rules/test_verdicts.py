@@ -125,6 +125,15 @@ def test_accept_with_max_takes_the_oldest_offers(story):
     assert [v.go for v in taken] == [True, True, False]
 
 
+def test_an_agent_can_keep_only_so_much_open(story, monkeypatch):
+    monkeypatch.setattr("batonlog_events.rules.offering.OPEN_OFFERS_MAX", 2)
+    codes = [story.code("ann", "offer", handoff=name, to="bo", brief=BRIEF) for name in "abc"]
+    assert codes == ["ok", "ok", "too_many_open"]
+    story.ok("cy", "offer", handoff="d", to="bo", brief=BRIEF)
+    story.ok("ann", "cancel", handoff="a", reason="Make room")
+    story.ok("ann", "offer", handoff="c", to="bo", brief=BRIEF)
+
+
 def nested(depth):
     return "[" * depth + "]" * depth
 

@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from batonlog_events import events as e
 from batonlog_events.facts import (
-    HELD,
     ClaimSet,
     Conflicted,
     DocumentAdded,
@@ -19,7 +18,7 @@ from batonlog_events.rules.grants import covering, require_plain_object
 from batonlog_events.rules.offering import enter_case
 from batonlog_events.rules.outlook import Outlook
 from batonlog_events.rules.turn import Repeated, Turn
-from batonlog_events.state import ADMIN, document_key, source_key
+from batonlog_events.state import ADMIN, Handoff, document_key, source_key
 from batonlog_events.verdict import Refusal, Verdict, shown
 
 PUBLISH_ACTION = "source.publish"
@@ -164,15 +163,24 @@ def dispute(turn: Turn, event: e.Dispute) -> None:
     )
 
 
+def _require_resolver(turn: Turn, handoff: Handoff, about: str) -> None:
+    """Also for each ancestor with the same contradiction: a holder can't appoint its own judge."""
+    state, author = turn.state, turn.author
+    for above in state.lineage(handoff):
+        if above is not handoff and not Outlook(state, above).sides(about):
+            return
+        if access.holds(above, author, above.status.epoch):
+            raise Refusal("not_resolver", "the holder may not resolve its own contradiction")
+        if not (access.oversees(state, author, above) or access.opened_case(state, author, above)):
+            raise Refusal(
+                "not_resolver", "only the case's opener, an escalation party or admin may resolve"
+            )
+
+
 def resolve(turn: Turn, event: e.Resolve) -> None:
     state, author = turn.state, turn.author
     handoff = access.still_open(access.known(turn, event.handoff))
-    if handoff.status.state in HELD and handoff.status.holder == author:
-        raise Refusal("not_resolver", "the holder may not resolve its own contradiction")
-    if not (access.oversees(state, author, handoff) or access.opened_case(state, author, handoff)):
-        raise Refusal(
-            "not_resolver", "only the case's opener, an escalation party or admin may resolve"
-        )
+    _require_resolver(turn, handoff, event.about)
     sides = Outlook(state, handoff).sides(event.about)
     if not sides:
         raise Refusal("no_contradiction", f"no contradiction about {shown(event.about)} is open")

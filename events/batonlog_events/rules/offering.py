@@ -18,7 +18,7 @@ from batonlog_events.facts import (
     Opened,
     Terms,
 )
-from batonlog_events.limits import ANSWER_BYTES_TARGET
+from batonlog_events.limits import ANSWER_BYTES_TARGET, OPEN_OFFERS_MAX
 from batonlog_events.patterns import matches
 from batonlog_events.rules import access
 from batonlog_events.rules.evidence import Gathering
@@ -34,6 +34,9 @@ def offer(turn: Turn, event: e.Offer) -> None:
     state, author = turn.state, turn.author
     if (existing := state.handoffs.get(event.handoff)) is not None:
         raise _repeat_or_conflict(turn, event, existing)
+    if state.open_counts.get(author, 0) >= OPEN_OFFERS_MAX:
+        message = f"slow down: {OPEN_OFFERS_MAX:,} of your handoffs are open, which is the limit"
+        raise Refusal("too_many_open", message)
     parent, hops = None, 0
     if event.parent is None:
         case = event.case or event.handoff
