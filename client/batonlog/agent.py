@@ -187,9 +187,15 @@ class Agent:
     async def inbox(self, limit: int = 1000) -> list[p.InboxItem]:
         return await self.query(p.InboxQuery(limit), list[p.InboxItem])
 
-    async def sql(self, query: str, *, timeout: float | None = None) -> list[dict[str, Any]]:
-        """Rows of a read-only query on the projections. For auditors and admin."""
-        request = p.AuditQuery({"op": "sql", "sql": query})
+    async def sql(
+        self,
+        query: str,
+        parameters: Mapping[str, Any] | Sequence[Any] | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> list[dict[str, Any]]:
+        """Rows of a read-only query, with parameters for `$name` or `?`. For auditors and admin."""
+        request = p.AuditQuery({"op": "sql", "sql": query, "params": parameters})
         answer = await self.query(request, p.Rows, timeout=timeout, repeat_seconds=0)
         return [dict(zip(answer.columns, row, strict=True)) for row in answer.rows]
 

@@ -53,9 +53,11 @@ class Outbox:
         self._pushes[agent, EVERY_SESSION].unreadable.append(verdict)
 
     def hint(self, address: str) -> None:
-        for name in self.state.members.get(address) or (address,):
+        members = self.state.members.get(address) or (address,)
+        for name in members:
             if not name.startswith(ROLE_PREFIX):
-                self._pushes[name, EVERY_SESSION].hint = True
+                push = self._pushes[name, EVERY_SESSION]
+                push.hint, push.shared = True, push.shared or len(members) > 1
 
     def verdict(self, seal: Seal, nonce: bytes, body: bytes, verdict: Verdict) -> None:
         answered = Answered(nonce.hex(), verdict)
