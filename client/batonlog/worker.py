@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import logging
 import os
-import random
 import signal
 import threading
 import time
@@ -34,7 +33,6 @@ Handler = Callable[[Any], Any]
 # Offers are announced by hints; asking anyway only makes up for a lost one.
 _IDLE_SECONDS = 5.0
 _TAKE_COUNT_MAX = 128
-_JITTER_SECONDS, _LOAD_SECONDS = 0.01, 0.03
 _GIVE_BACK_SECONDS = 5.0
 
 
@@ -129,12 +127,7 @@ class Worker:
         self._wake.set()
 
     def _on_push(self, push: Push) -> None:
-        if push.shared:
-            # Or the quickest member would get every offer, however busy it is.
-            load = len(self._running) / self._concurrency
-            delay = random.random() * _JITTER_SECONDS + load * _LOAD_SECONDS
-            asyncio.get_running_loop().call_later(delay, self._hint)
-        elif push.hint:
+        if push.hint:
             self._hint()
         for change in push.changes:
             if task := self._by_id.get(change.handoff):

@@ -53,11 +53,9 @@ class Outbox:
         self._pushes[agent, EVERY_SESSION].unreadable.append(verdict)
 
     def hint(self, address: str) -> None:
-        members = self.state.members.get(address) or (address,)
-        for name in members:
+        for name in self.state.members.get(address) or (address,):
             if not name.startswith(ROLE_PREFIX):
-                push = self._pushes[name, EVERY_SESSION]
-                push.hint, push.shared = True, push.shared or len(members) > 1
+                self._pushes[name, EVERY_SESSION].hint = True
 
     def verdict(self, seal: Seal, nonce: bytes, body: bytes, verdict: Verdict) -> None:
         answered = Answered(nonce.hex(), verdict)

@@ -321,8 +321,6 @@ class Push(View, omit_defaults=True):
     alerts: list[Alert] = field(default_factory=list)
     # Something is on offer, or otherwise new in this agent's inbox.
     hint: bool = False
-    # The hint went to other members of a role too.
-    shared: bool = False
     # Why messages on this agent's subjects were passed over. They have no verified session.
     unreadable: list[Verdict] = field(default_factory=list)
 

@@ -41,7 +41,9 @@ def as_agent(timeout: float | None = 30.0) -> Callable[[AsyncCommand], Command]:
     """Adds the options that say who acts and where, and passes the connected `Agent` first."""
 
     def decorate(function: AsyncCommand) -> Command:
-        @click.option("--as", "name", metavar="NAME", help="Act as this agent. [default: admin]")
+        @click.option(
+            "--as", "acting_as", metavar="NAME", help="Act as this agent. [default: admin]"
+        )
         @data_option
         @click.option("--url", envvar="BATONLOG_URL", help="The broker, from another machine.")
         @click.option("--creds", envvar="BATONLOG_CREDS", metavar="FILE", help="The agent's key.")
@@ -54,7 +56,7 @@ def as_agent(timeout: float | None = 30.0) -> Callable[[AsyncCommand], Command]:
         )
         @wraps(function)
         def command(
-            name: str | None,
+            acting_as: str | None,
             data: str | None,
             url: str | None,
             creds: str | None,
@@ -62,7 +64,7 @@ def as_agent(timeout: float | None = 30.0) -> Callable[[AsyncCommand], Command]:
             **options: Any,
         ) -> None:
             me = Agent(
-                name or (None if creds else ADMIN),
+                acting_as or (None if creds else ADMIN),
                 url=url,
                 creds=creds,
                 data=data,
