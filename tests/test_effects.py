@@ -286,3 +286,5 @@ def test_a_policy_shows_its_difference_and_can_explains(own, tmp_path):
     assert len(json.loads(own.cli("grant", "list", "--json").stdout)) == 2
     policy.write_text('[[grant]]\nto = "bo"\naction = "pay"\nobject = "*"\naproval = "finance"')
     assert "aproval" in own.cli("policy", "apply", str(policy), "--yes").stderr
+    policy.write_text("")
+    assert "missing required field `grant`" in own.cli("policy", "apply", str(policy), "-y").stderr

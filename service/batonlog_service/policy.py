@@ -30,7 +30,8 @@ class Rule(Strict, frozen=True):
 
 
 class _Policy(Strict, frozen=True):
-    grant: tuple[Rule, ...] = ()
+    # Required, so that an emptied file revokes nothing. `grant = []` says so outright.
+    grant: tuple[Rule, ...]
 
 
 @dataclass(frozen=True)
