@@ -1,12 +1,12 @@
 """One story that leaves a row in every table, and its projections without a broker."""
 
 import msgspec
-from story import BRIEF, Story
 
 from batonlog_events.ledger import read_record
 from batonlog_projections import sandbox
 from batonlog_projections.database import Projections
 from batonlog_projections.rows import Rows
+from story import BRIEF, Story
 
 REFUND = {"key": "refund", "action": "pay.refund", "object": "order/7", "args": {"amount": 40}}
 SCOPE = [{"action": "pay.*", "object": "order/*"}]
