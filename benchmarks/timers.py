@@ -21,6 +21,7 @@ from batonlog.worker import Worker
 from batonlog_events.ledger import content_size
 from batonlog_events.limits import BROKER_PAYLOAD_BYTES_MAX
 from batonlog_events.protocol import Push, StatusQuery, StatusView
+from batonlog_service.bench import bench_worker, one_handoff
 from batonlog_service.broker.jetstream import JetStream
 from batonlog_service.broker.ledger_feed import LedgerFeed
 from batonlog_service.scratch import Service, scratch_service
@@ -98,23 +99,26 @@ async def largest_record(service: Service, records: int) -> int:
 
 
 async def stampede(service: Service, options: argparse.Namespace) -> Report:
-    service.add("sender", "absent", "bystander")
+    """Meanwhile a bystander carries whole handoffs, one at a time, to a worker of its own."""
+    service.add("sender", "absent", "bystander", "worker")
     async with (
         service.agent("sender") as sender,
         service.agent("bystander", timeout=120) as bystander,
         service.agent(timeout=120) as admin,
     ):
         (await sender.connect())[0].on_push.append(returns := Returns(options.open))
-        due = time.time() + 1.5 * options.fill_seconds + 2
+        due = time.time() + 1.5 * options.fill_seconds + 4
         await fill(sender, options.open, lambda: max(0.001, due - time.time()))
-        if time.time() > due:
-            raise RuntimeError("the offers were not all made before they were due")
-        await asyncio.sleep(due - time.time())
         waits = []
-        while not (waits and returns.all_heard.is_set()):
-            asked = time.perf_counter()
-            await bystander.offer("absent", BRIEF)
-            waits.append((time.perf_counter() - asked) * 1000)
+        with bench_worker(service):
+            await one_handoff(bystander)
+            if time.time() > due:
+                raise RuntimeError("the offers were not all made before they were due")
+            await asyncio.sleep(due - time.time())
+            while not (waits and returns.all_heard.is_set()):
+                asked = time.perf_counter()
+                await one_handoff(bystander)
+                waits.append((time.perf_counter() - asked) * 1000)
         [row] = await admin.sql(
             "SELECT count(*) AS n, min(accept_by) AS first, max(accept_by) AS last "
             "FROM log.fact_moved WHERE state = 'returned'"
@@ -124,7 +128,7 @@ async def stampede(service: Service, options: argparse.Namespace) -> Report:
         "expired": row["n"],
         "due_within_ms": row["last"] - row["first"],
         "all_returned_after_ms": round(max(returns.heard_at.values()) - row["first"]),
-        "bystander_offers": len(waits),
+        "bystander_handoffs": len(waits),
         **spread("bystander", waits),
         "largest_record_bytes": await largest_record(service, records),
         "record_bytes_limit": BROKER_PAYLOAD_BYTES_MAX,

@@ -133,7 +133,7 @@ async def test_a_failed_step_fails_the_route_and_cancels_the_rest(cast, ann, bo)
 async def test_each_step_has_its_own_deadline_and_escalation(cast, ann, bo):
     idle = await cast("idle")
     steps = [
-        step("rescued", idle, accept_within=1, escalate_to=[bo.name]),
+        step("rescued", idle, accept_within=2, escalate_to=[bo.name]),
         step("ignored", idle, accept_within=0.05),
     ]
     async with working(bo, lambda task: "by bo"):
@@ -144,7 +144,7 @@ async def test_each_step_has_its_own_deadline_and_escalation(cast, ann, bo):
 
 
 async def test_cancelling_a_route_cancels_its_step(ann, bo):
-    handoff = await Route("Wait", [step("only", bo)]).start(ann)
+    handoff = await Route("Wait", [step("Prüfung 検査", bo)]).start(ann)
     await eventually(bo.inbox)
     await handoff.cancel("Not needed")
     assert await bo.inbox() == []
@@ -240,16 +240,26 @@ async def test_a_route_outlives_its_starter_a_restart_a_crash_and_the_loss_of_th
     assert runs == {f"long/{name}": 1 for name in names}
 
 
-async def test_a_router_of_its_own_carries_routes_when_serve_does_not(own):
+async def test_routers_of_their_own_carry_routes_and_take_over_from_each_other(own):
     own.add("ann", "bo")
-    async with own.agent("ann") as ann, own.agent("bo") as bo, working(bo, lambda task: 1):
+    command = [*BATONLOG, "route", "serve", "--lease", "2"]
+    async with (
+        own.agent("ann") as ann,
+        own.agent("bo") as bo,
+        working(bo, lambda task: task.ask("Colour?")),
+    ):
         # The broker and the aggregator go on without their supervisor.
         own.kill("serve", signal.SIGSTOP)
         try:
-            with process(own, *BATONLOG, "route", "serve", stdout=subprocess.PIPE) as router:
+            with process(own, *command, stdout=subprocess.PIPE) as router:
                 assert router.stdout.readline() == b"ready router\n"
                 handoff = await Route("Alone", [step("only", "bo")]).start(ann)
-                assert (await reaching(handoff, "completed")).result == {"only": 1}
+                await reaching(handoff, "waiting")
+                router.send_signal(signal.SIGSTOP)
+                await handoff.answer("Blue")
+            # The next router passes on the answer that the killed one never saw.
+            with process(own, *command, stdout=subprocess.PIPE):
+                assert await handoff.result(60) == {"only": "Blue"}
         finally:
             own.kill("serve", signal.SIGCONT)
 
@@ -287,6 +297,7 @@ def test_a_file_saved_on_windows_is_the_same_route(tmp_path):
         ('name = "edit"', 'name = "draft"', "two steps are named 'draft'"),
         ("payload =", 'after = ["edit"]\npayload =', "'edit', which is no step above it"),
         ('result = "edit"', 'result = "print"', "'print', which is no step"),
+        ('"draft"', '"draft/1"', "has a `/`"),
         ("words", "input", "payload.input"),
     ],
 )

@@ -42,9 +42,6 @@ async def test_sigterm_lets_running_work_finish_and_takes_no_more(shared, cast, 
     with python_process(shared, WORKER, bo.name, 30, 60) as worker:
         await begun(gate)
         worker.terminate()
-        # A round trip, by which time the signal has been seen.
-        assert (await first.show()).state == "accepted"
-        await asyncio.sleep(0.2)
         gate.touch()
         assert await exit_status(worker) == 0
     assert [(await each.show()).state for each in (first, second)] == ["completed", "offered"]

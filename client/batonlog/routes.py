@@ -14,7 +14,7 @@ from batonlog.handoff import Handoff
 from batonlog_events.brief import Brief, Claim, Scope, Source, Strict
 from batonlog_events.events import Names
 from batonlog_events.facts import DEFAULT_TERMS
-from batonlog_events.limits import Address, Name, Seconds, Text
+from batonlog_events.limits import Address, Id, Seconds, Text
 from batonlog_events.state import ROUTER
 
 if TYPE_CHECKING:
@@ -55,14 +55,16 @@ class _Part(Strict, frozen=True, kw_only=True):
 class Step(_Part, frozen=True):
     """It waits for the steps in `after`, by default all above it, and gets their results."""
 
-    name: Name
+    name: Id
     to: Address
     goal: Text
     next_step: Text
-    after: Sequence[Name] | None = None
+    after: Sequence[Id] | None = None
     payload: dict[str, Any] = msgspec.field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if "/" in self.name:
+            raise ValueError(f"the step name {self.name!r} has a `/`, which marks a child's ID")
         for key in _ROUTERS_KEYS:
             if isinstance(self.payload, Mapping) and key in self.payload:
                 raise ValueError(f"the router fills in `payload.{key}`; use another key")
@@ -80,7 +82,7 @@ class Route(_Part, frozen=True):
 
     goal: Text
     steps: Annotated[Sequence[Step], Meta(min_length=1, max_length=STEPS_MAX)]
-    result: Name | None = None
+    result: Id | None = None
 
     def __post_init__(self) -> None:
         above: set[str] = set()

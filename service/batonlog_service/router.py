@@ -7,7 +7,7 @@ the same code, finds the steps that exist, and goes on from there.
 import asyncio
 import logging
 from contextlib import suppress
-from itertools import count
+from itertools import count, pairwise
 
 from batonlog import (
     Agent,
@@ -15,7 +15,6 @@ from batonlog import (
     Escalate,
     Fail,
     Lost,
-    Pending,
     Refused,
     Result,
     Task,
@@ -26,7 +25,7 @@ from batonlog.handoff import Handoff
 from batonlog.routes import Plan, Step
 from batonlog.worker import Worker
 from batonlog_events import events
-from batonlog_events.protocol import AgentsQuery, AgentView, Change
+from batonlog_events.protocol import AgentsQuery, AgentView, Change, HandoffView
 from batonlog_events.state import ADMIN, ROUTER
 from batonlog_service import registry
 from batonlog_service.workspace import Workspace
@@ -92,24 +91,30 @@ class _Run:
         with suppress(BatonlogError):  # Whatever ends this also ends the wait for the step.
             async for change in child.changes():
                 if change.state == "waiting":
-                    await self._relay(step, child, change.text)
+                    await self._relay(step, child, change.text or "")
 
-    async def _relay(self, step: Step, child: Handoff, question: str | None) -> None:
-        async def still_asked() -> bool:
-            while True:
-                with suppress(Pending):
-                    view = await child.show()
-                    asked = [line.text for line in view.dialogue if line.kind == "ask"]
-                    return view.state == "waiting" and asked[-1] == question
-
+    async def _relay(self, step: Step, child: Handoff, question: str) -> None:
+        passed_up = f"{step.name}: {question}"
         async with self._asking:
-            await self._task.until(lambda view: view.state != "waiting")
-            if not await still_asked():
+            root = await self._task.until(lambda view: view.state != "waiting")
+            if not _is_asking(view := await child.show(), question):
                 return
-            answer = await self._task.ask(f"{step.name}: {question}")
-        if await still_asked():
-            with suppress(Refused, Pending):
+            # The starter may have answered a router that has since died.
+            unused = _answers(root, passed_up)[len(_answers(view, question)) :]
+            answer = unused[0] if unused else await self._task.ask(passed_up)
+        if _is_asking(await child.show(), question):
+            with suppress(Refused):  # The step has moved on just now.
                 await child.answer(answer)
+
+
+def _is_asking(view: HandoffView, question: str) -> bool:
+    asked = [line.text for line in view.dialogue if line.kind == "ask"]
+    return view.state == "waiting" and asked[-1] == question
+
+
+def _answers(view: HandoffView, question: str) -> list[str]:
+    lines = pairwise(line for line in view.dialogue if line.kind in ("ask", "answer"))
+    return [then.text for line, then in lines if then.kind == "answer" and line.text == question]
 
 
 async def _carry(task: Task[Plan]) -> Result:
@@ -117,6 +122,8 @@ async def _carry(task: Task[Plan]) -> Result:
 
 
 def router_worker(agent: Agent, lease: float = LEASE_SECONDS) -> Worker:
+    # It waits out any outage: the route's deadlines bound it.
+    agent.timeout = float("inf")
     # No grace: a route is as well off with the next router.
     return Worker(agent, _carry, concurrency=ROUTES_AT_ONCE, lease=lease, grace=0)
 
@@ -154,7 +161,7 @@ class BuiltInRouter:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._agent = Agent(ROUTER, data=workspace.folder, timeout=float("inf"))
+        self._agent = Agent(ROUTER, data=workspace.folder)
         self._worker = router_worker(self._agent)
         self.enrolled = asyncio.Event()
         self._running = asyncio.create_task(self._run())

@@ -98,7 +98,7 @@ async def serve(me: Agent, lease: float) -> None:
         workspace = Workspace(me.address.folder)
         if not await enrol(workspace):
             raise BatonlogError(f"the agent {ROUTER} has been revoked")
-        me = Agent(ROUTER, data=workspace.folder, timeout=me.timeout)
+        me = Agent(ROUTER, data=workspace.folder)
     elif me.name != ROUTER:
         raise click.UsageError(f"routes are carried by the agent {ROUTER}, not by {me.name}")
     async with me:
