@@ -36,6 +36,9 @@ class Settings(msgspec.Struct, forbid_unknown_fields=True):
     dedup_window_seconds: Annotated[float, Meta(ge=0.1, le=86400)] = 120.0
     # The rest between two readings of the whole ledger, in search of damage.
     scrub_seconds: Annotated[float, Meta(ge=0.1, le=366 * 86400)] = 600.0
+    # An auditor's query is stopped after this long. All queries together get this much memory.
+    query_seconds: Annotated[float, Meta(gt=0)] = 25.0
+    query_memory_mib: Annotated[int, Meta(ge=128)] = 1024
 
     def __post_init__(self) -> None:
         if self.replicas > 1 and not self.urls:

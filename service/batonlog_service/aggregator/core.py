@@ -140,17 +140,22 @@ class Aggregator:
         batch = self._batch
         if not batch.entries and not batch.resumed:
             batch.now = max(now, batch.now)
+        # Then the reader has stopped, and anyone may be waiting unseen behind.
+        is_full = self.intake_bytes > INTAKE_BYTES_MAX
         if self._lanes_starved:
             self._serve_lanes(batch)
         while batch.has_room() and self.intake:
             self._decide_from(self.intake[0], batch)
         if self.intake and self._weighed_for is not batch:
             self._weighed_for = batch
-            if self._is_contended(timers_until):
+            if self._is_contended(is_full or timers_until > 0):
                 self.lanes.open_for_floods(self.intake, self.cursor.index)
         timers_until = min(timers_until, batch.now)
         if self.lanes:
             self.lanes.hold_back_timers(self.state, timers_until)
+        if timers_until:
+            # A crowd of timers fills each record, and would leave the workers idle.
+            self.takes.match(batch)
         batch.fire_timers(timers_until)
         for agent, data in self.asks.turn():
             self._answer(agent, data, batch, now)
@@ -285,13 +290,12 @@ class Aggregator:
         self._opened[agent] = opened
         return stop
 
-    def _is_contended(self, timers_until: int) -> bool:
+    def _is_contended(self, others_wait: bool) -> bool:
         """Whether the line's first agent may be keeping anyone waiting. Alone, it is no flood."""
         first = self.intake[0]
         if self.live_from is None or first.sequence < self.live_from:
             return False
-        unseen_behind = self.intake_bytes > INTAKE_BYTES_MAX
-        others = unseen_behind or timers_until or self.lanes or self.takes.has_work
+        others = others_wait or self.lanes or self.takes.has_work
         return bool(others) or any(message.agent != first.agent for message in self.intake)
 
     def _serve_lanes(self, batch: Batch) -> None:

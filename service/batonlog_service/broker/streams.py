@@ -8,8 +8,8 @@ from batonlog_service.broker.accounts import AGENT_PAYLOAD_BYTES_MAX
 from batonlog_service.broker.jetstream import JetStream, checked, is_led
 from batonlog_service.workspace import Workspace
 
-# A new intake starts this far beyond the last, so that sequences never come twice.
-_GENERATION_GAP = 2**32
+# A record takes in far fewer messages than this, so a new intake's sequences never came before.
+_SEQUENCES_PER_RECORD = 2**24
 
 
 async def push_account(system: Link, jwt: str) -> None:
@@ -48,11 +48,13 @@ async def ensure_intake(jetstream: JetStream, workspace: Workspace, after: int) 
         "duplicate_window": round(settings.dedup_window_seconds * 1e9),
     }
     if (info := await jetstream.stream(name, from_leader=False)) is None:
+        # Asked afresh: the caller may be a deposed leader, and `after` long out of date.
+        records = await jetstream.last_sequence(subjects.ledger_stream) or 0
         config = _common(workspace, name, subjects.intake("*")) | tuned
         config |= {
             "discard_new_per_subject": True,
             "max_msg_size": AGENT_PAYLOAD_BYTES_MAX + 4096,
-            "first_seq": after + _GENERATION_GAP,
+            "first_seq": max(after, records * _SEQUENCES_PER_RECORD) + _SEQUENCES_PER_RECORD // 16,
         }
         return await jetstream.call(f"STREAM.CREATE.{name}", config)
     if not is_led(info):

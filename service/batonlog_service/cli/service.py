@@ -18,6 +18,7 @@ from batonlog import Agent, BatonlogError, Pending
 from batonlog.threads import run_loop
 from batonlog_events.limits import NAME_PATTERN
 from batonlog_events.protocol import AuditQuery, StatusQuery, StatusView
+from batonlog_events.state import ROUTER
 from batonlog_service import logs
 from batonlog_service.broker.recovery import restart_after_full_disk
 from batonlog_service.cli.common import Command, as_agent, data_option, exit_with, json_option
@@ -169,7 +170,7 @@ def _started(
 
 
 async def _run_router(workspace: Workspace, on_ready: Callable[[], None]) -> None:
-    from batonlog_service.router import ROUTER, enrol, router_worker
+    from batonlog_service.router import enrol, router_worker
 
     if not await enrol(workspace):
         raise Fatal(f"the agent {ROUTER} has been revoked, or has its key elsewhere")

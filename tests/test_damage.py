@@ -1,0 +1,133 @@
+"""Flipped bits, shortened stores and full disks."""
+
+import asyncio
+import os
+import resource
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from batonlog import Brief, Pending
+from batonlog_service.scratch import wait_until
+from rig import blocks, flip_bit, running_rig, source
+from waiting import eventually
+
+
+@pytest.fixture
+async def rig(tmp_path):
+    async with running_rig(tmp_path) as rig:
+        admin = await rig.agent()
+        rig.verdicts = [await admin.publish(source(number)) for number in range(10)]
+        rig.records = await rig.stored_records()
+        [rig.block] = blocks(rig.workspace.broker_folder, rig.subjects.ledger_stream)
+        yield rig
+
+
+HARM = {
+    "old record": lambda rig: flip_bit(rig.block, rig.records[1]),
+    "last record": lambda rig: flip_bit(rig.block, rig.records[-1]),
+    "shortened": lambda rig: os.truncate(rig.block, rig.block.stat().st_size // 2),
+    "emptied": lambda rig: rig.block.unlink(),
+}
+
+
+def assert_names_the_way_back(words):
+    assert "the ledger is damaged" in words and "`batonlog restore`" in words
+
+
+@pytest.mark.parametrize("cleanly", [True, False], ids=["stopped", "killed"])
+@pytest.mark.parametrize("harm", HARM)
+async def test_damage_is_noticed_at_start(rig, harm, cleanly):
+    await rig.stop()
+    rig.stop_broker(cleanly)
+    HARM[harm](rig)
+    rig.start_broker()
+    assert_names_the_way_back(await rig.refusal())
+    ready = rig.launch()
+    assert_names_the_way_back(await rig.last_words())
+    assert not ready.is_set()
+
+
+@pytest.mark.parametrize("harm", HARM)
+async def test_damage_is_noticed_when_the_broker_restarts(rig, harm):
+    rig.stop_broker()
+    HARM[harm](rig)
+    rig.start_broker()
+    assert_names_the_way_back(await rig.last_words())
+
+
+async def test_a_flipped_bit_is_noticed_while_all_is_running(tmp_path):
+    # The broker answers from memory until a block has gone unread for ten seconds.
+    async with running_rig(tmp_path, scrub_seconds=12) as rig:
+        await (await rig.agent()).publish(source(1))
+        [block] = blocks(rig.workspace.broker_folder, rig.subjects.ledger_stream)
+        flip_bit(block, (await rig.stored_records())[0])
+        assert_names_the_way_back(words := await rig.last_words())
+        assert "record 1" in words
+
+
+async def test_a_deleted_ledger_is_not_begun_again(rig):
+    await (await rig.jetstream()).call(f"STREAM.DELETE.{rig.subjects.ledger_stream}")
+    assert_names_the_way_back(await rig.last_words())
+    assert "the broker has none" in await rig.refusal()
+
+
+async def test_a_damaged_witness_is_not_taken_for_a_damaged_ledger(rig, caplog):
+    await rig.stop()
+    flip_bit(rig.workspace.keys_folder / "head-one", b"00000")
+    await rig.start()
+    assert "head-one is damaged" in caplog.text
+
+
+def execute(statement):
+    def harm(path):
+        with closing(sqlite3.connect(path)) as database, database:
+            assert database.execute(statement).rowcount
+
+    return harm
+
+
+LOCAL_HARM = {
+    "not a database": lambda path: path.write_bytes(b"junk" * 2000),
+    "shortened": lambda path: os.truncate(path, 8192),
+    "head": execute("UPDATE head SET head = substr(head, 2)"),
+    "resident row": execute("UPDATE agents SET value = x'c1'"),
+    "cold row": execute("UPDATE handoffs SET value = x'c1'"),
+    "record": execute("UPDATE records SET data = substr(data, 1, length(data) - 1)"),
+    "index": execute("UPDATE seen SET seq = 3 WHERE seq = 2"),
+}
+
+
+@pytest.mark.parametrize("harm", LOCAL_HARM)
+async def test_a_damaged_local_store_is_rebuilt(rig, harm, caplog):
+    admin, path = await rig.agent(), rig.workspace.state_folder / "one.sqlite"
+    await admin.offer("admin", Brief(goal="g", next_step="n"), id="h")
+    last = await admin.apply({"type": "cancel", "handoff": "h", "reason": "r"})
+
+    def is_saved():
+        with closing(sqlite3.connect(path)) as database:
+            return database.execute("SELECT 1 FROM seen WHERE seq = ?", (last.seq,)).fetchall()
+
+    await eventually(is_saved)
+    await rig.stop()
+    LOCAL_HARM[harm](path)
+    await rig.start()
+    again = await admin.publish(source(0))
+    assert (again.seq, again.duplicate) == (rig.verdicts[0].seq, True)
+    late = await admin.publish({"type": "accept", "handoff": "h"})
+    assert late.outcome == "rejected" and "cancelled" in late.message
+    assert "rebuilding" in caplog.text
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="it limits another process's files")
+async def test_the_service_goes_on_by_itself_once_a_full_disk_has_room(own):
+    async with own.agent() as admin:
+        before = await admin.publish(source("before"))
+        broker = own.running.pids["nats"]
+        resource.prlimit(broker, resource.RLIMIT_FSIZE, (1, 1))
+        with pytest.raises(Pending):
+            await admin.publish(source("during"), timeout=0.3)
+        await asyncio.to_thread(wait_until, lambda: own.running.pids["nats"] != broker)
+        assert (await admin.publish(source("during"))).outcome == "applied"
+        assert (await admin.publish(source("before"))).seq == before.seq
