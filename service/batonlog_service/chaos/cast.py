@@ -67,6 +67,9 @@ class Actor(Session):
     def send(self, event: Event, timeout: float = FOR_EVER) -> asyncio.Future[Answered]:
         return self.submit(msgspec.json.encode(event), timeout)
 
+    def store(self, event: Event) -> asyncio.Future[None]:
+        return self.submit(msgspec.json.encode(event), FOR_EVER, waits=False)
+
     async def standing(self, handoff: str) -> Change | None:
         answer = await self.query(msgspec.json.encode(StandingQuery([handoff])), FOR_EVER)
         [change] = msgspec.json.decode(answer, type=list[Change | None])

@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from batonlog_events import batch
 from batonlog_events.envelope import NONCE_BYTES, Purpose, open_message, sign_message
 from batonlog_events.keys import Signer
 from batonlog_events.ledger import Head, LedgerDamaged, pack, read_record, unpack
@@ -116,6 +117,7 @@ def _attack_rules(random: Random, bench: _Bench) -> None:
         send(ADMIN, {"type": "register", "id": name, **identity})
     for name in (ADMIN, "role:crew"):
         terms = {"to": name, "action": "send", "object": "*"}
+        terms |= {"approval": "guard"} if random.random() < 0.25 else {}
         send(ADMIN, {"type": "grant", "id": name, "grant": name, **terms})
     hostile = Hostile(random, [signer.public for signer in _SPARE_KEYS])
     for _ in range(_EVENTS):
@@ -168,7 +170,11 @@ def _attack_decoders(random: Random, bench: _Bench, report: Report) -> None:
 
 def fuzz(seed: int) -> Outcome:
     random, report = Random(seed), Report()
-    with replaced((core, "_report_bug", lambda error: report.fail("no_crash", _where(error)))):
+    with replaced(
+        (core, "_report_bug", lambda error: report.fail("no_crash", _where(error))),
+        # Small records cut a cascade of consequences in the middle.
+        (batch, "RECORD_BYTES_TARGET", random.choice((1, 2**19))),
+    ):
         bench = _Bench(random, report)
         try:
             _attack_rules(random, bench)

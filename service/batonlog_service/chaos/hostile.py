@@ -12,7 +12,9 @@ from typing import Any, get_args
 from msgspec import inspect
 
 from batonlog_events.events import EVENT_TYPES
+from batonlog_events.facts import HELD
 from batonlog_events.protocol import Query
+from batonlog_events.rules.outlook import Outlook
 from batonlog_events.state import ADMIN, State
 
 AGENTS = (ADMIN, "ann", "bo", "cy", "di")
@@ -31,31 +33,31 @@ _ODD_TEXTS = (
     "é\u202e😀",
     "x" * 256,
 )
-_VALUES = (None, 1, 1.0, 2, True, "1", [], {"a": [1.5]}, 10**30, -0.0, 1e308, {"": None})
+_VALUES: list[Any] = [None, 1, 1.0, 2, True, "1", [], {"a": [1.5]}, 10**30, -0.0, 1e308, {"": None}]
 _ADDRESSES = (*AGENTS, "role:crew", "role:crew", "role:crew")
-_POOLS: dict[str, tuple[Any, ...]] = {
-    name: pool
-    for names, pool in {
-        "to accepts_from agent": _ADDRESSES,
-        "name escalate_to": (*AGENTS[1:], "d"),
-        "roles approval": ("crew", "crew", "guard", "auditor"),
-        "uri sources": ("u", "v", "doc:d"),
-        "version": (1, 2, "1"),
-        "action": ("send", "send", "send", "*", "source.publish"),
-        "object": ("o", "o", "o", "*", "u"),
-        "case": ("h1", "h2", "k"),
-        "claim keep relies_on": ("c1", "c2", "c3"),
-        "about": ("p", "p", "c1"),
-        "key grant": ("k1", "k2", "k3", "k4"),
-        "text reason point open_points goal next_step": ("t1", "t2"),
-        "digest": ("a" * 64, "b" * 64),
-        "args": ({}, {}, 1),
-    }.items()
-    for name in names.split()
+_POOLS_BY_FIELDS: dict[str, tuple[Any, ...]] = {
+    "to accepts_from agent": _ADDRESSES,
+    "name escalate_to": AGENTS[1:],
+    "roles approval": ("crew", "crew", "guard", "auditor"),
+    "uri sources": ("u", "v", "doc:d"),
+    "version": (1, 2, "1"),
+    "action": ("send", "send", "send", "*", "source.publish"),
+    "object": ("o", "o", "o", "*", "u"),
+    "case": ("h1", "h2", "k"),
+    "claim keep relies_on": ("c1", "c2", "c3"),
+    "about": ("p", "p", "c1"),
+    "key grant": ("k1", "k2", "k3", "k4"),
+    "text reason point open_points goal next_step": ("t1", "t2"),
+    "digest": ("a" * 64, "b" * 64),
+    "args": ({}, {}, 1),
 }
+_POOLS = {name: pool for names, pool in _POOLS_BY_FIELDS.items() for name in names.split()}
 _BY_ADMIN = {"source", "grant", "revoke_grant", "register", "configure", "rotate", "revoke"}
-_WEIGHTS = {"offer": 8, "accept": 12, "progress": 5, "effect": 7, "complete": 3, "approve": 2}
-_WEIGHTS_LOW = {"revoke": 0.1, "rotate": 0.1, "register": 0.2, "configure": 0.3, "cancel": 0.3}
+_WEIGHTS = {
+    "offer": 6, "accept": 6, "progress": 5, "effect": 7, "complete": 3, "approve": 2, "resolve": 2,
+    "effect_result": 2, "revoke": 0.1, "rotate": 0.1, "register": 0.1, "configure": 0.3,
+    "cancel": 0.3, "fail": 0.5, "revoke_grant": 0.3,
+}  # fmt: skip
 _type_info = cache(inspect.type_info)
 
 
@@ -63,6 +65,10 @@ class Hostile:
     def __init__(self, random: Random, spare_keys: list[str]) -> None:
         self._random, self._spare_keys = random, spare_keys
         self._count = 0
+        # Each seed leaves some types out and dwells on others, and so gets deep into a few rules.
+        self._weights = [
+            _WEIGHTS.get(name, 1) * random.choice((0.1, 1, 1, 4)) for name in EVENT_TYPES
+        ]
         # Those that the service has given out.
         self.permits = ["none"]
 
@@ -76,8 +82,11 @@ class Hostile:
         return self._random.choice(AGENTS), query
 
     def event(self, state: State) -> tuple[str, Json]:
-        random, weights = self._random, _WEIGHTS | _WEIGHTS_LOW
-        [kind] = random.choices(list(EVENT_TYPES), [weights.get(name, 1) for name in EVENT_TYPES])
+        random = self._random
+        is_idle = not any(handoff.status.state in HELD for handoff in state.open.values())
+        [kind] = random.choices(list(EVENT_TYPES), self._weights)
+        if is_idle and self._mostly():
+            kind = "accept" if state.open and self._mostly() else "offer"
         event: Json = self._value(_type_info(EVENT_TYPES[kind]), "")
         self._count += 1
         event["id"] = f"e{self._count if self._mostly() else random.randint(1, self._count)}"
@@ -108,12 +117,12 @@ class Hostile:
             event |= {"parent": handoff.id, "parent_epoch": handoff.status.epoch}
             return handoff.status.holder
         if kind == "redeem":
-            event["permit"] = random.choice(self.permits[-2:])
+            event |= {"permit": self.permits[-1], "action": "send", "object": "o", "args": {}}
             return "di"
         if kind in ("approve", "deny") and (asked := list(state.approvals.in_memory.values())):
             request = random.choice(asked)
             event |= {"handoff": request.handoff, "key": request.key, "digest": request.digest}
-            return None
+            return "di"
         if kind == "effect_result" and (runs := list(state.effects.in_memory.values())):
             run = random.choice(runs)
             event |= {"handoff": run.handoff, "key": run.key, "run": random.choice((None, run.seq))}
@@ -127,11 +136,29 @@ class Hostile:
             event |= {"handoff": None, "max": 3}
         if kind in ("accept", "decline"):
             event.pop("epoch", None)
-            return handoff.status.recipient
+            recipient = handoff.status.recipient
+            return random.choice(list(state.members.get(recipient) or [recipient]))
+        self._refer(kind, event, state, handoff.id)
         if "epoch" in event:
             event["epoch"] = handoff.status.epoch
             return handoff.status.holder
         return random.choice((handoff.status.sender, ADMIN))
+
+    def _refer(self, kind: str, event: Json, state: State, name: str) -> None:
+        """Names evidence that the handoff has, and calls that are waiting or have been made."""
+        random, outlook = self._random, Outlook(state, state.open[name])
+        if claims := list(outlook.claims()):
+            claim = random.choice(claims)
+            about = {"claim": claim.claim, "keep": claim.claim, "about": claim.about or claim.claim}
+            event |= {field: about[field] for field in about if field in event}
+        if kind == "recheck" and outlook.pins:
+            event["uri"] = uri = random.choice(list(outlook.pins))
+            event["version"] = outlook.current_version(uri) or 2
+        if kind == "effect" and self._mostly():
+            event |= {"action": "send", "args": {}, "object": "o", "key": random.choice("kl")}
+            event["relies_on"] = [claim.claim for claim in claims if random.random() < 0.1]
+        if kind == "document":
+            event |= {"name": "d", "version": random.randint(1, 2)}
 
     def _value(self, kind: inspect.Type, name: str) -> Any:
         random = self._random
@@ -157,13 +184,13 @@ class Hostile:
                 return random.random() < 0.5
             case inspect.NoneType():
                 return None
-        if name in _POOLS and self._mostly():
+        if name in _POOLS and random.random() < 0.98:
             return random.choice(_POOLS[name])
         match kind:
             case inspect.IntType():
                 return random.choice((kind.ge or 0, 1, 2, 3, kind.le or 2**63))
             case inspect.FloatType():
-                return random.choice((1e-9, 0.5, 2, 20, 20, kind.le))
+                return random.choice((2, 20, kind.le) if self._mostly() else (1e-9, 0.5))
             case inspect.StrType():
                 return random.choice(_ODD_TEXTS)
         return random.choice(_VALUES)

@@ -171,6 +171,9 @@ class Case:
         elif draw < 0.28:
             await self._send(self._sender, "cancel", handoff=hold.handoff, reason="not needed")
         else:
+            if draw < 0.36:
+                # Just in time, or just too late.
+                await asyncio.sleep(self._stage.lease * self._random.uniform(0.95, 1))
             return await self._complete(hold)
         return False
 
@@ -274,8 +277,7 @@ class Case:
         try:
             holds = await self._accept(self._name, 0, actor)
             # Stored, and perhaps not yet decided: the broker still lets the agent in.
-            revocation = msgspec.json.encode(self._event("revoke", name=name))
-            await self._admin.submit(revocation, float("inf"), waits=False)
+            await self._admin.store(self._event("revoke", name=name))
             for hold in holds:
                 with suppress(BatonlogError):
                     last = self._event("complete", handoff=hold.handoff, epoch=hold.epoch, result=0)

@@ -14,6 +14,7 @@ CREATE TABLE marks (case_id, name, mark, PRIMARY KEY (case_id, name, mark)) WITH
 CREATE TABLE heard (event, gist, seq, nonce, go, who);
 CREATE TABLE told (move INTEGER, what);
 CREATE TABLE received (handoff TEXT, items BLOB);
+CREATE TABLE stored (event, what);
 CREATE TABLE hits (case_id TEXT, key TEXT);
 
 CREATE VIEW deliveries AS
@@ -36,6 +37,13 @@ SELECT EXISTS (SELECT 1 FROM entries WHERE event = heard.event AND gist = heard.
     OR EXISTS (SELECT 1 FROM entries WHERE seq = heard.seq AND gist = heard.gist AND event IS NULL),
     who, seq
 FROM heard;
+
+-- check intake_kept: the event {} is missing, or has overtaken an earlier one
+SELECT seq > lag(seq, 1, 0) OVER (ORDER BY place), what
+FROM (
+    SELECT rowid AS place, what, (SELECT min(seq) FROM entries WHERE event = stored.event) AS seq
+    FROM stored
+);
 
 -- check one_go: {} was told to go, on the strength of another call at seq {}
 SELECT entries.go AND entries.nonce = heard.nonce, who, seq

@@ -1,6 +1,6 @@
 """P1 and P4: who has each open handoff, and whether each move was one that the promises allow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from batonlog_events.facts import Moved, Pinned
@@ -46,7 +46,10 @@ class Work:
 
 
 class Custody:
-    def __init__(self, report: Report, rights: Rights) -> None:
+    def __init__(self, report: Report, rights: Rights, arrivals: Mapping[bytes, int]) -> None:
+        self._arrivals = arrivals
+        # By handoff, holder and epoch: the deadline that ended the hold. Only with `arrivals`.
+        self._lapsed: dict[tuple[str, str | None, int], int] = {}
         self._require, self._rights = report.require, rights
         self.open: dict[str, Work] = {}
         self.resumed_at = 0
@@ -70,6 +73,12 @@ class Custody:
         if lease := work.deadlines.get("lease"):
             work.deadlines["lease"] = now, lease[1]
 
+    def refused(self, author: str, event: Event, nonce: bytes) -> None:
+        if (arrived := self._arrivals.get(nonce)) and (
+            due := self._lapsed.get((event.get("handoff", ""), author, event.get("epoch", 0)))
+        ):
+            self._require("in_time", arrived >= due, event["id"], "was", due - arrived, "ms early")
+
     def require_all_answerable(self) -> None:
         for name, work in self.open.items():
             alive = work.responsible in self._rights.agents
@@ -82,7 +91,10 @@ class Custody:
         if work is None:
             return
         if kind == "timer" and move.cause != "rested":
-            require("deadline", self._is_due(work, now), name, "was", move.cause, "too early")
+            due = self._due(work)
+            require("deadline", now >= due, name, "was", move.cause, due - now, "ms early")
+            if self._arrivals and work.state in _HELD:
+                self._lapsed[name, work.holder, work.epoch] = due
         if state in ("completed", "failed"):
             asked = "complete" if state == "completed" else "fail"
             by_holder = (kind, author, event.get("handoff")) == (asked, work.holder, name)
@@ -146,9 +158,9 @@ class Custody:
         named = work.responsible = move.responsible
         self._require("responsible", named == wanted, named, "has", move.handoff, "not", wanted)
 
-    def _is_due(self, work: Work, now: int) -> bool:
-        for since, seconds in work.deadlines.values():
-            length = int(seconds * 1000)
-            if now >= max(since + length, self.resumed_at + min(length, _GRACE_MS_MAX)):
-                return True
-        return False
+    def _due(self, work: Work) -> int:
+        lengths = ((since, int(seconds * 1000)) for since, seconds in work.deadlines.values())
+        return min(
+            max(since + length, self.resumed_at + min(length, _GRACE_MS_MAX))
+            for since, length in lengths
+        )

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from batonlog_events import facts as f
@@ -39,12 +39,16 @@ class History:
     audited: Mapping[str, int] | None = None
     # The faults have stopped, and every deadline has had time to pass.
     settled: bool = True
+    # Author and ID of events that the broker acknowledged to one sender, in that order.
+    stored: Iterable[tuple[str, str]] = ()
+    # By nonce, when the broker first stored an event, where that is known on the ledger's clock.
+    arrivals: Mapping[bytes, int] = field(default_factory=dict)
 
 
 def judge(history: History, report: Report | None = None) -> Report:
     report = report or Report()
     with closing(Tables()) as tables:
-        reading = _Reading(report, tables)
+        reading = _Reading(report, tables, history.arrivals)
         for record in verified(history.ledger, history.workspace, history.service_key, report):
             if record.resumed:
                 reading.custody.resumed_at = record.time
@@ -63,6 +67,8 @@ def judge(history: History, report: Report | None = None) -> Report:
         for hit in history.hits or ():
             report.effects += 1
             tables.add("hits", *hit)
+        for author, event_id in history.stored:
+            tables.add("stored", hash((author, event_id)), f"{event_id} of {author}")
         tables.judge(report, without="one_effect" if history.hits is None else None)
         reading.evidence.judge_deliveries()
     return report
@@ -87,10 +93,11 @@ def _note_push(tables: Tables, agent: str, push: Push) -> None:
 
 
 class _Reading:
-    def __init__(self, report: Report, tables: Tables) -> None:
+    def __init__(self, report: Report, tables: Tables, arrivals: Mapping[bytes, int]) -> None:
         self._report, self._tables = report, tables
         self._rights = Rights(report)
-        self.custody, self.evidence = Custody(report, self._rights), Evidence(report, tables)
+        self.custody = Custody(report, self._rights, arrivals)
+        self.evidence = Evidence(report, tables)
         self._gate = Gate(report, self._rights, self.evidence)
         self.totals: Counter[str] = Counter()
         self._just_revoked = False
@@ -115,6 +122,8 @@ class _Reading:
             self._apply(entry, seal, event, now)
         else:
             report.situations[verdict.code] += 1
+            if verdict.code in ("stale_epoch", "handoff_closed"):
+                self.custody.refused(seal.author, event, seal.nonce(entry.position))
             work = self.custody.open.get(entry.handoff or "")
             if work and verdict.code == "approval_required" and verdict.digest:
                 self._gate.ask_approval(work, event, verdict.digest)

@@ -100,7 +100,8 @@ class Run:
         )
         stormed = self._result.seconds.get("storm", 0)
         report.require_traffic(max(plan.events, int(stormed * _EVENTS_MIN_PER_SECOND)))
-        report.require_coverage()
+        # These two need an intake that is never deleted, and a clock that never jumps.
+        report.require_coverage(without=("intake_kept", "in_time"))
         if not self._result.faults:
             report.fail("too little traffic", "no fault struck")
         self._enter("")

@@ -8,7 +8,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 from random import Random
 
 from batonlog.link import NoAnswer
@@ -71,7 +71,9 @@ class Storm:
 
     async def _deal_grave(self) -> None:
         loop = asyncio.get_running_loop()
-        for card in self._deck("grave", self._grave_cards):
+        # Even the shortest run has these.
+        first = [("kill", "aggregator"), ("kill", "nats")]
+        for card in chain(first, self._deck("grave", self._grave_cards)):
             started = loop.time()
             await self._strike(*card)
             before = self._records()

@@ -1,6 +1,7 @@
 """JetStream in memory: the streams, fence, deduplication and pull consumers that we use."""
 
 from base64 import b64encode
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,6 +40,7 @@ class _Pull:
 class _Consumer:
     name: str
     next: int
+    subject: str | None
     delivered: int = 0
     pulls: list[_Pull] = field(default_factory=list)
 
@@ -46,26 +48,40 @@ class _Consumer:
 class Stream:
     def __init__(self, config: Json, created: float) -> None:
         self.config, self.created = config, created
-        self.first = config.get("first_seq", 1)
-        self.messages: list[tuple[str, bytes]] = []
+        self.last: int = config.get("first_seq", 1) - 1
+        # Subject and payload, by sequence.
+        self.messages: dict[int, tuple[str, bytes]] = {}
         self.ids: dict[str, int] = {}
         self.consumers: dict[str, _Consumer] = {}
 
     @property
-    def last(self) -> int:
-        return int(self.first + len(self.messages) - 1)
+    def first(self) -> int:
+        return next(iter(self.messages), self.last + 1)
 
     def info(self) -> Json:
-        state = {"first_seq": self.first, "last_seq": self.last, "messages": len(self.messages)}
-        state["bytes"] = sum(len(data) for _, data in self.messages)
+        state: Json = {"first_seq": self.first, "last_seq": self.last}
+        state["messages"] = len(self.messages)
+        state["subjects"] = Counter(subject for subject, _ in self.messages.values())
         return {"config": self.config, "created": str(self.created), "state": state}
+
+    def find(self, start: int, subject: str | None) -> int | None:
+        """The first message from `start` on, on that subject if one is given."""
+        for sequence in range(max(start, self.first), self.last + 1):
+            if (found := self.messages.get(sequence)) and subject in (None, found[0]):
+                return sequence
+        return None
+
+    def purge(self, before: int, subject: str | None) -> None:
+        while (sequence := self.find(0, subject)) and sequence < before:
+            del self.messages[sequence]
 
     def append(self, subject: str, data: bytes, headers: Headers) -> Json:
         if (expected := headers.get("Nats-Expected-Last-Sequence")) and int(expected) != self.last:
             return _error(400, WRONG_LAST_SEQUENCE, f"wrong last sequence: {self.last}")
         if (name := headers.get("Nats-Msg-Id")) in self.ids:
             return {"seq": self.ids[name], "duplicate": True}
-        self.messages.append((subject, data))
+        self.last += 1
+        self.messages[self.last] = subject, data
         if name:
             self.ids[name] = self.last
         return {"seq": self.last}
@@ -76,6 +92,8 @@ class Broker:
         self._network, network.serve = network, self._serve
         self.streams: dict[str, Stream] = {}
         self.is_full = False
+        # Each message that an agent has had stored, and when.
+        self.arrivals: list[tuple[bytes, float]] = []
 
     def forget_consumers(self) -> None:
         for stream in self.streams.values():
@@ -93,6 +111,8 @@ class Broker:
         elif stream := self._stream_of(subject):
             # A broker with a full disk says nothing at all.
             answer = None if self.is_full else stream.append(subject, data, headers)
+            if answer and "Nats-Msg-Id" in headers:
+                self.arrivals.append((data, self._network.loop.now))
             for consumer in stream.consumers.values():
                 self._feed(stream, consumer)
         else:
@@ -123,17 +143,18 @@ class Broker:
             case "STREAM.DELETE":
                 del self.streams[name]
             case "STREAM.PURGE":
-                count = min(max(0, request["seq"] - stream.first), len(stream.messages))
-                del stream.messages[:count]
-                stream.first += count
+                stream.purge(request["seq"], request.get("filter"))
             case "STREAM.MSG.GET":
-                if not stream.first <= request["seq"] <= stream.last:
+                wanted = request.get("next_by_subj")
+                found = stream.find(request["seq"], wanted) if wanted else request["seq"]
+                if found not in stream.messages:
                     return _error(404, MESSAGE_NOT_FOUND, "no message found")
-                subject, stored = stream.messages[request["seq"] - stream.first]
+                subject, stored = stream.messages[found]
                 return {"message": {"subject": subject, "data": b64encode(stored).decode()}}
             case "CONSUMER.CREATE":
-                start = request["config"]["opt_start_seq"]
-                stream.consumers.setdefault(consumer[0], _Consumer(consumer[0], start))
+                config = request["config"]
+                made = _Consumer(consumer[0], config["opt_start_seq"], config.get("filter_subject"))
+                stream.consumers.setdefault(made.name, made)
             case "CONSUMER.DELETE":
                 stream.consumers.pop(consumer[0], None)
             case "CONSUMER.MSG.NEXT":
@@ -156,14 +177,13 @@ class Broker:
             self._network.deliver(pull.inbox, b"", status=status)
 
     def _feed(self, stream: Stream, consumer: _Consumer) -> None:
-        consumer.next = max(consumer.next, stream.first)
-        while consumer.pulls and consumer.next <= stream.last:
-            pull, (subject, data) = consumer.pulls[0], stream.messages[consumer.next - stream.first]
+        while consumer.pulls and (sequence := stream.find(consumer.next, consumer.subject)):
+            pull, (subject, data) = consumer.pulls[0], stream.messages[sequence]
             consumer.delivered += 1
-            place = f"{consumer.next}.{consumer.delivered}.0.{stream.last - consumer.next}"
+            place = f"{sequence}.{consumer.delivered}.0.{stream.last - sequence}"
             ack = f"$JS.ACK.{stream.config['name']}.{consumer.name}.1.{place}"
             self._network.deliver(pull.inbox, data, ack, subject=subject)
-            consumer.next += 1
+            consumer.next = sequence + 1
             pull.wanted -= 1
             if not pull.wanted:
                 consumer.pulls.pop(0)

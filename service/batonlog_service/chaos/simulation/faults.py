@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from batonlog_service.aggregator.leader import LEADER_SUBJECT
 from batonlog_service.chaos.simulation.loop import Process
 from batonlog_service.chaos.simulation.world import World
 
@@ -21,6 +22,12 @@ def pause(world: World) -> None:
     if (victim := _aggregator(world)).alive:
         world.loop.pause(victim)
         world.later(_lasts(world), world.loop.resume, victim)
+
+
+def racing_writers(world: World) -> None:
+    """Each aggregator is told that no other is leading, and takes over again and again."""
+    world.network.unrouted = world.workspace.subjects.internal(LEADER_SUBJECT)
+    world.later(_lasts(world), setattr, world.network, "unrouted", "")
 
 
 def dropped_connection(world: World) -> None:
@@ -59,7 +66,8 @@ def clock_jump(world: World) -> None:
 FAULTS: list[Callable[[World], None]] = [
     pause,
     pause,
-    pause,
+    racing_writers,
+    racing_writers,
     dropped_connection,
     broker_restart,
     full_disk,

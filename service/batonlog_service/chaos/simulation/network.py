@@ -27,6 +27,8 @@ class Network:
         # The share of messages that meet with a mishap.
         self.mishaps = 0.0
         self.is_up = True
+        # A subject whose subscribers the broker has lost sight of.
+        self.unrouted = ""
         self.connections: dict[Connection, None] = {}
         self.subscribers: dict[str, dict[tuple[Connection, int], None]] = {}
 
@@ -45,7 +47,8 @@ class Network:
 
     def route(self, subject: str, reply: str, data: bytes, headers: Headers | None) -> None:
         served = self.serve(subject, reply, data, headers or {})
-        if not (served or self.deliver(subject, data, reply)) and reply:
+        served = served or (subject != self.unrouted and self.deliver(subject, data, reply))
+        if reply and not served:
             self.deliver(reply, b"", status=_NO_RESPONDERS)
 
     def deliver(

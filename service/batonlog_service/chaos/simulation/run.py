@@ -15,7 +15,7 @@ import msgspec
 from batonlog.credentials import Credentials
 from batonlog_events.protocol import Push, StatusQuery, StatusView
 from batonlog_events.state import ADMIN
-from batonlog_service.chaos.cast import FOR_EVER, ROLES, Actor, set_up
+from batonlog_service.chaos.cast import FOR_EVER, ROLES, Actor, Event, set_up
 from batonlog_service.chaos.checker.judging import History, judge
 from batonlog_service.chaos.checker.report import Outcome, Report
 from batonlog_service.chaos.simulation.faults import FAULTS
@@ -71,10 +71,15 @@ class CountingTarget:
         return not self._has_hit.setdefault((case, key, run), False)
 
 
+def _harmless(name: str) -> Event:
+    return {"type": "cancel", "id": name, "handoff": "none", "reason": "to fill the intake"}
+
+
 class _Run:
     def __init__(self, setting: Setting, seed: int) -> None:
         self.world, self._setting = World(setting.workspace, seed), setting
         self.pushes: list[tuple[str, Push]] = []
+        self.stored: list[tuple[str, str]] = []
         self.target = CountingTarget()
         self.waiting_for = "the first verdict"
 
@@ -98,6 +103,16 @@ class _Run:
         self.world.faults[fault.__name__] += 1
         fault(self.world)
 
+    async def _flood(self, actor: Actor) -> None:
+        """A burst whose sender waits for no verdict but the last, and so never sends again."""
+        random = self.world.random
+        await asyncio.sleep(random.random() ** 4)
+        for message in range(random.choice((0, 0, 3, 8))):
+            names = [f"flood-{message}-{number}" for number in range(random.randint(1, 3))]
+            await asyncio.gather(*(actor.store(_harmless(name)) for name in names))
+            self.stored += [(actor.name, name) for name in names]
+        await actor.send(_harmless("flood"))
+
     async def work(self) -> None:
         credentials, random = self._setting.credentials, self.world.random
         actors = {name: await self._actor(each).open() for name, each in credentials.items()}
@@ -108,6 +123,7 @@ class _Run:
         await asyncio.gather(
             *(case.play(random.random() < 0.1) for case in cases),
             take_from_pool(actors["worker"], _LEASE_SECONDS),
+            self._flood(random.choice(list(actors.values()))),
         )
         self.waiting_for = "the open handoffs to end"
         status = msgspec.json.encode(StatusQuery())
@@ -140,7 +156,12 @@ def simulate(setting: Setting, seed: int, crash_at: int | None = None) -> Outcom
     report.require("progress", settled or failures, "still waiting for", run.waiting_for)
     workspace, ledger = setting.workspace, world.ledger()
     key, settled = workspace.signer.public_bytes, settled and not failures
-    judge(History(workspace.id, key, ledger, run.pushes, run.target.hits, settled=settled), report)
+    history = History(workspace.id, key, ledger, run.pushes, run.target.hits, settled=settled)
+    # Whoever deletes the intake takes with it what nobody sends again.
+    if settled and not world.faults["deleted_intake"]:
+        history.stored = run.stored
+        history.arrivals = {} if world.faults["clock_jump"] else world.arrivals()
+    judge(history, report)
     if settled:
         report.require_traffic(_EVENTS_MIN)
     return Outcome(report, ledger, world.faults, world.steps)

@@ -1,6 +1,7 @@
 """The machines of one seed: a broker, two aggregators and their disks, and a virtual clock."""
 
 import asyncio
+import math
 import os
 import time
 import traceback
@@ -11,8 +12,11 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+import msgspec
+
 from batonlog import link
-from batonlog_service.aggregator import core, integrity, process
+from batonlog_events import batch
+from batonlog_service.aggregator import core, integrity, lanes, process
 from batonlog_service.chaos.simulation.broker import Broker
 from batonlog_service.chaos.simulation.disk import Disk, MemoryStore, MemoryWitness
 from batonlog_service.chaos.simulation.loop import Process, VirtualLoop, current_process
@@ -58,9 +62,22 @@ class World:
             (process, "SqliteStore", self._store),
             (process, "Witness", self._witness),
             (integrity, "witnessed", self._witnessed),
-            # So that even a short run has snapshots, and rows that must be fetched back.
-            (core, "_UNSAVED_ENTRIES_MAX", self.random.choice((2, 8, 4096))),
+            *self._shrunken_limits(),
         )
+
+    def _shrunken_limits(self) -> list[tuple[Any, str, int]]:
+        """So that even a short run has snapshots, records cut inside a message, and floods."""
+        limits = [
+            (core, "_UNSAVED_ENTRIES_MAX", (2, 8)),
+            (core, "_LANE_EVENTS_PER_RECORD", (1, 4)),
+            (batch, "RECORD_BYTES_TARGET", (1, 2000)),
+            (lanes, "RECORD_BYTES_TARGET", (1, 2000)),
+            (lanes, "_HANDED_OVER_BYTES_MAX", (0, 2000)),
+        ]
+        return [
+            (owner, name, self.random.choice((*small, getattr(owner, name))))
+            for owner, name, small in limits
+        ]
 
     def spawn(self, name: str) -> Process:
         self.processes.append(spawned := Process(name))
@@ -97,7 +114,15 @@ class World:
 
     def ledger(self) -> list[bytes]:
         stream = self.broker.streams.get(self.workspace.subjects.ledger_stream)
-        return [data for _, data in stream.messages] if stream else []
+        return [data for _, data in stream.messages.values()] if stream else []
+
+    def arrivals(self) -> dict[bytes, int]:
+        """By nonce, the millisecond by which the intake first had each event."""
+        return {
+            nonce: math.ceil((_EPOCH_SECONDS + when) * 1000)
+            for data, when in reversed(self.broker.arrivals)
+            for nonce, _ in msgspec.msgpack.decode(data)["events"]
+        }
 
     async def _aggregate(self, name: str) -> None:
         try:
