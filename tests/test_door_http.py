@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import json
+import signal
 import subprocess
 import sys
 from contextlib import aclosing, asynccontextmanager
@@ -12,9 +13,12 @@ import httpx
 import pytest
 
 from batonlog_events.limits import EVENT_BYTES_MAX
+from batonlog_service.doors import calls
 from batonlog_service.doors.http import journal
+from batonlog_service.doors.http.problems import problem as as_problem
 from batonlog_service.doors.http.shapes import STREAMS_PER_AGENT_MAX
 from batonlog_service.doors.tokens import Tokens
+from batonlog_service.registry import rotate_key
 from door_contract import EventContract
 from waiting import eventually
 
@@ -25,10 +29,10 @@ BRIEF = {"goal": "A report", "next_step": "Write it"}
 async def client_of(shared):
     clients = []
 
-    def connect(agent):
-        secret, _ = Tokens(shared.workspace).add(agent.name)
+    def connect(agent, service=shared):
+        secret, _ = Tokens(service.workspace).add(agent.name)
         client = httpx.AsyncClient(
-            base_url=f"{shared.running.http}/v1",
+            base_url=f"{service.running.http}/v1",
             headers={"Authorization": f"Bearer {secret}"},
             timeout=120,
             trust_env=False,
@@ -254,6 +258,44 @@ async def test_a_stream_resumes_anywhere_with_no_gap_or_repeat(lead, writer, cli
         assert missed == live[sent:] and ending["state"] == "completed"
     async with listening(http, after="0", handoff=names[0]) as (_, take):
         assert [e["state"] for e in await take(3)] == ["offered", "accepted", "completed"]
+
+
+async def test_crashes_cost_a_stream_nothing_and_a_late_accept_its_go(own, client_of):
+    async with own.agent() as admin, own.agent(timeout=0.3) as hasty:
+        http = client_of(admin, own)
+        await hasty.connect(60)
+        async with listening(http) as (_, take):
+            own.kill("nats")
+            await admin.offer("admin", BRIEF, id="first")
+            [first] = await take(1)
+            own.kill("web")
+        await admin.offer("admin", BRIEF, id="second")
+
+        accept = {"type": "accept", "id": "late", "handoff": "first"}
+        own.kill("aggregator", signal.SIGSTOP)
+        try:
+            verdict, _ = await calls.publish(hasty, json.dumps(accept).encode())
+        finally:
+            own.kill("aggregator", signal.SIGCONT)
+        assert (verdict.id, verdict.outcome) == ("late", "pending")
+        assert as_problem(verdict).status_code == 504
+
+        async with listening(http, first["id"]) as (_, take):
+            told = [(event["handoff"], event["state"]) for event in (first, *await take(2))]
+        assert told == [("first", "offered"), ("second", "offered"), ("first", "accepted")]
+        retry = (await http.post("/events", json=accept)).json()
+        assert (retry["outcome"], retry["go"], "tasks" in retry) == ("applied", False, False)
+
+        async with listening(http) as (_, take):
+            own.kill("web", signal.SIGTERM)
+            assert (await take(1))[0]["code"] == "unavailable"
+
+
+async def test_a_token_outlives_its_agents_key(shared, lead, offer, cast, client_of):
+    http = client_of(lead)
+    assert (await http.get("/inbox")).status_code == 200
+    await rotate_key(await cast("admin"), shared.workspace, lead.name)
+    assert (await http.post("/events", json=offer)).json()["outcome"] == "applied"
 
 
 async def test_a_follower_that_is_behind_joins_the_others(shared, lead, monkeypatch):

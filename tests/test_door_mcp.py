@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -283,7 +284,12 @@ async def test_an_auditor_gets_the_queries(model, unique):
     conflicts = await call(auditor, "audit", question="conflicts", limit=10_000)
     assert offer["handoff"] in json.dumps(conflicts["rows"])
     assert "conflicts" in [q["question"] for q in (await call(auditor, "audit"))["questions"]]
-    assert "via" in await call(auditor, "tables", table="events")
+    assert "events" in [table["name"] for table in (await call(auditor, "tables"))["tables"]]
+    assert "via" in [c["name"] for c in (await call(auditor, "tables", table="events"))["columns"]]
+    await call(writer, "accept", handoff=offer["handoff"])
+    await call(writer, "complete", handoff=offer["handoff"], epoch=1, result=1)
+    nodes = (await call(auditor, "why", handoff=offer["handoff"]))["nodes"]
+    assert {node["kind"] for node in nodes} >= {"result", "offer"}
     assert writer.name in [agent["name"] for agent in (await call(auditor, "agents"))["agents"]]
     assert (await call(auditor, "status"))["open_handoffs"] >= 1
     assert (await refused(auditor, "sql", query="DROP TABLE events"))["outcome"] == "rejected"
@@ -298,6 +304,16 @@ async def test_with_no_service_the_tools_say_so(shared, tmp_path, enter):
 def test_a_model_is_never_admin_by_default(shared):
     done = shared.cli("mcp")
     assert done.returncode == 2 and "--as" in done.stderr
+
+
+def test_ctrl_c_ends_a_server_that_waits_for_input(shared):
+    command = [*BATONLOG, "mcp", "--as", "admin"]
+    with spawn(command, env=shared.env, stdout=subprocess.PIPE) as process:
+        process.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+        process.stdin.flush()
+        assert json.loads(process.stdout.readline())["id"] == 1
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == -signal.SIGINT
 
 
 def test_a_missing_extra_is_named():

@@ -1,7 +1,7 @@
 """One agent as an MCP server."""
 
+import signal
 import socket
-from contextlib import suppress
 from importlib.util import find_spec
 
 import click
@@ -41,8 +41,9 @@ def mcp(
     if http and port is None:
         port = _DEFAULT_PORT
     agent = Agent(name, url=url, creds=creds, data=data, via="mcp")
-    with suppress(KeyboardInterrupt):
-        exit_with(lambda: run_loop(_serve(agent, read_only, port)))
+    # The library reads stdin in a thread that can't be cancelled, and there is nothing to save.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    exit_with(lambda: run_loop(_serve(agent, read_only, port)))
 
 
 async def _serve(agent: Agent, read_only: bool, port: int | None) -> None:

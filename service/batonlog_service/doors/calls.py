@@ -50,8 +50,10 @@ async def _in_time(agent: Agent, body: bytes, verdict: Verdict, elapsed: float) 
     freeing = events.EffectResult(
         id=new_id(), handoff=effect.handoff, key=effect.key, status="not_done", run=verdict.seq
     )
-    with suppress(Pending):
-        await agent.publish(freeing)
+    # An idempotent effect may follow a run that did happen, and it can be asked for again anyway.
+    if not effect.idempotent:
+        with suppress(Pending):
+            await agent.publish(freeing)
     message = "the `go` lapsed before it could be passed on; ask again under a new event ID"
     return replace(verdict, go=False, permit=None, message=message)
 

@@ -29,7 +29,7 @@ from batonlog_service.doors.gateway import Gateway
 from batonlog_service.doors.http import shapes
 from batonlog_service.doors.http.journal import Journal
 from batonlog_service.doors.http.openapi import openapi
-from batonlog_service.doors.http.problems import on_error, problem
+from batonlog_service.doors.http.problems import on_error, problem, stopping
 from batonlog_service.doors.http.stream import ChangeStream, until_gone
 from batonlog_service.workspace import Workspace
 
@@ -156,6 +156,8 @@ class _Api:
             value = answer.result()
             self._gateway.tokens.check(request.headers.get("authorization"))
             return value
+        except asyncio.CancelledError:
+            raise stopping() from None
         finally:
             answer.cancel()
             gone.cancel()

@@ -1,5 +1,6 @@
 """Whatever is not a success, as `application/problem+json`."""
 
+import logging
 from collections.abc import Mapping
 from http import HTTPStatus
 
@@ -13,6 +14,8 @@ from batonlog import BatonlogError, Pending, Refused
 from batonlog_events.verdict import Verdict
 from batonlog_service.doors.http.shapes import Problem
 
+log = logging.getLogger("batonlog")
+
 _CODES = {
     400: "invalid_json too_deep duplicate_key invalid_event invalid_query invalid_request "
     "query_failed bad_object",
@@ -25,7 +28,7 @@ _CODES = {
     422: "id_conflict",
     429: "slow_down too_many_streams",
     500: "internal_error",
-    503: "unavailable behind",
+    503: "unavailable behind no_answer",
     504: "pending",
 }
 _STATUS = {code: status for status, codes in _CODES.items() for code in codes.split()}
@@ -53,11 +56,17 @@ def problem(
     return Response(msgspec.json.encode(body), status, headers, "application/problem+json")
 
 
+def stopping() -> Refused:
+    """The server cancels what still waits when it stops. That is no failure, so it gets this."""
+    return Refused(_refused("unavailable", "the server is stopping; ask again"))
+
+
 def verdict_of(error: Exception) -> Verdict:
     if isinstance(error, Refused | Pending):
         return error.verdict
     if isinstance(error, BatonlogError):
         # The error's own text names folders and addresses that are the operator's business.
+        log.warning("an HTTP request could not be served: %s", error)
         return _refused("unavailable", "the gateway can't reach the broker as this agent")
     return _refused("internal_error", "the gateway has failed; its log says why")
 

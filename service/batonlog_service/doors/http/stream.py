@@ -19,7 +19,7 @@ from batonlog_events import protocol as p
 from batonlog_events.facts import Moved
 from batonlog_events.state import ROLE_PREFIX
 from batonlog_service.doors.http.journal import Journal, Page
-from batonlog_service.doors.http.problems import verdict_of
+from batonlog_service.doors.http.problems import stopping, verdict_of
 from batonlog_service.doors.http.shapes import Move
 
 _PULSE_SECONDS = 5.0
@@ -63,7 +63,8 @@ class ChangeStream(Response):
             while True:
                 await asyncio.sleep(_PULSE_SECONDS)
                 self._check()
-                await write(b": still here\n\n")
+                # Keeps a quiet stream open, and spares it a long search when it resumes.
+                await write(b"id: %d.%d\n\n" % self._place)
 
         tasks: list[asyncio.Task[None]] = []
         try:
@@ -79,6 +80,8 @@ class ChangeStream(Response):
                 task.result()
         except BatonlogError as error:
             await write(_event("refused", verdict_of(error)), more=False)
+        except asyncio.CancelledError:
+            await write(_event("refused", stopping().verdict), more=False)
         finally:
             for task in tasks:
                 task.cancel()
@@ -92,6 +95,7 @@ class ChangeStream(Response):
                 if chunk := await self._render(pages):
                     self._check()
                     yield chunk
+                self._place = max(self._place, (pages[-1].number + 1, 0))
 
     async def _render(self, pages: list[Page]) -> bytes:
         wanted = [

@@ -46,6 +46,7 @@ _AFTER_REFUSAL = {
     ),
     "not_opener wrong_case": "Leave `case` out, or offer it as a child with `parent`.",
     "wrong_state": "`show` the handoff to see its state, and act on that.",
+    "too_many_open": "`wait` for some of your handoffs or `cancel` them, then call without `id`.",
     "hop_limit": "Don't pass it on again. `show` tells who is responsible now.",
     "open_children": "`wait` for its children or `cancel` them; `show` lists them. Then try again.",
     "evidence_redefined": "Inherited evidence stays as it is. Add a claim under a new ID instead.",

@@ -15,12 +15,13 @@ from batonlog_events import protocol as p
 from batonlog_events.brief import Strict
 from batonlog_events.events import EVENT_TYPES
 from batonlog_events.limits import MIB, Count, Id
-from batonlog_events.verdict import Refusal
 from batonlog_projections import catalog
+from batonlog_service.auditor import Auditor
 from batonlog_service.doors import calls
 from batonlog_service.doors.mcp import answers
 from batonlog_service.doors.mcp.answers import Answer
 from batonlog_service.doors.schemas import Schema, inline_schema
+from batonlog_service.projector.requests import Ready
 
 Audience = Literal["everyone", "auditor", "admin"]
 Wait = Annotated[float, Meta(ge=0, le=calls.WAIT_SECONDS_MAX, description="Seconds, at most.")]
@@ -58,8 +59,6 @@ class Tool:
             return await self.run(agent, arguments)
         except (Refused, Pending) as error:
             verdict = error.verdict
-        except Refusal as refused:
-            verdict = refused.verdict(None, None)
         except BatonlogError as error:
             verdict = refusal("unavailable", str(error)).verdict
         return answers.of_verdict(self.name, verdict)
@@ -206,8 +205,7 @@ class _Sql(Strict, frozen=True):
     limit: RowLimit = 200
 
 
-async def _rows(agent: Agent, request: dict[str, Any], limit: int) -> Answer:
-    found = await agent.query(p.AuditQuery(request), p.Rows)
+def _of_rows(found: p.Rows, limit: int) -> Answer:
     rows = [dict(zip(found.columns, row, strict=True)) for row in found.rows[: limit + 1]]
     return answers.of_list("rows", rows, limit)
 
@@ -215,7 +213,7 @@ async def _rows(agent: Agent, request: dict[str, Any], limit: int) -> Answer:
 @_tool("sql", _Sql, "auditor")
 async def _sql(agent: Agent, asked: _Sql) -> Answer:
     """Run one read-only SELECT, in DuckDB's dialect, on the whole record. See `tables` first."""
-    return await _rows(agent, {"op": "sql", "sql": asked.query}, asked.limit)
+    return _of_rows(await Auditor(agent).sql(asked.query), asked.limit)
 
 
 class _Tables(Strict, frozen=True):
@@ -225,14 +223,12 @@ class _Tables(Strict, frozen=True):
 @_tool("tables", _Tables, "auditor")
 async def _tables(agent: Agent, asked: _Tables) -> Answer:
     """List the tables that `sql` can read; with `table`, what each of its columns means."""
-    guides = catalog.table_guides()
+    tables = {table.name: table for table in await Auditor(agent).tables()}
     if asked.table is None:
-        described = {name: guide.about for name, guide in guides.items()}
-    elif asked.table in guides:
-        described = guides[asked.table].columns
-    else:
-        raise refusal("invalid_query", f"the tables are {', '.join(guides)}")
-    return Answer([f"{name}: {text}" for name, text in described.items()], described)
+        return answers.of_list("tables", [{"name": n, "about": t.about} for n, t in tables.items()])
+    if asked.table not in tables:
+        raise refusal("invalid_query", f"the tables are {', '.join(tables)}")
+    return answers.of_list("columns", tables[asked.table].columns)
 
 
 class _Audit(Strict, frozen=True):
@@ -248,9 +244,21 @@ async def _audit(agent: Agent, asked: _Audit) -> Answer:
         known = catalog.questions().values()
         listed = [{"question": q.name, "asks": q.asks, "params": q.params} for q in known]
         return answers.of_list("questions", listed)
-    question = catalog.question(asked.question)
-    sql, params = question.limited(asked.limit + 1), question.bound(asked.params)
-    return await _rows(agent, {"op": "sql", "sql": sql, "params": params}, asked.limit)
+    request = Ready(asked.question, dict(asked.params), asked.limit + 1)
+    return _of_rows(await Auditor(agent).ask(request, p.Rows), asked.limit)
+
+
+class _Why(Strict, frozen=True):
+    handoff: Id
+    effect: Annotated[Id, Meta(description="An effect's key.")] | None = None
+    claim: Id | None = None
+
+
+@_tool("why", _Why, "auditor")
+async def _why(agent: Agent, asked: _Why) -> Answer:
+    """Trace a handoff's result, or one of its effects or claims, to all that it rests on."""
+    graph = await Auditor(agent).why(asked.handoff, effect=asked.effect, claim=asked.claim)
+    return answers.of_fields(graph)
 
 
 @_tool("agents", p.AgentsQuery, "auditor")
