@@ -10,9 +10,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from starlette.testclient import TestClient
 
-from batonlog.local_service import BATONLOG
+from batonlog.local_service import BATONLOG, wait_until
 from batonlog_service.scratch import scratch_service
-from batonlog_service.web.console import handoffs
 from batonlog_service.web.console.logins import Logins
 from batonlog_service.web.console.rendering import url
 from batonlog_service.web.process import web_app
@@ -90,6 +89,18 @@ def test_the_printed_link_works_once(scene, client):
     assert "httponly" in cookie and "samesite=lax" in cookie
     assert "<b>inspector</b>" in first.get("/").text
     assert second.get(printed).status_code == second.get("/").status_code == 401
+
+
+def test_behind_a_tls_proxy_the_cookie_is_secure(scene, client):
+    response = client().get(link(scene, "admin"), headers={"x-forwarded-proto": "https"})
+    assert "; Secure" in response.headers["set-cookie"]
+
+
+def test_a_session_survives_a_killed_web_server(scene, client):
+    http = client("inspector")
+    killed = scene.service.kill("web")
+    wait_until(lambda: scene.service.running.pids["web"] != killed)
+    assert http.get("/cases").status_code == 200
 
 
 def test_an_old_link_is_refused(scene, client):
@@ -179,6 +190,8 @@ def test_foreign_hosts_are_refused_on_every_route(scene, client, monkeypatch):
         ("/conflict?seq=1", 404, "no conflict"),
         ("/event?seq=999999999", 404, "no event"),
         ("/events?before=-1", 400, "whole number"),
+        ("/why", 400, "give a handoff"),
+        ("/handoff", 400, "length"),
         ("/why?seq=1", 400, "neither an effect nor a result"),
         ("/why?handoff=steel&claim=nothing", 404, "no claim"),
     ],
@@ -197,7 +210,7 @@ def test_search_and_filters(client):
     http = client("inspector")
     for query, found in [
         ({"q": "BREMEN site"}, ["rebar"]),
-        ({"q": "uot"}, ["rebar", "quote", "steel"]),
+        ({"q": "uot"}, ["quote"]),
         ({"q": "%' OR true --"}, []),
         ({"state": "escalated"}, ["permit"]),
         ({"state": "completed", "agent": "supervisor"}, ["quote"]),
@@ -205,20 +218,28 @@ def test_search_and_filters(client):
         assert listed(http.get("/handoffs", params=query)) == found, query
 
 
-def test_paging_and_a_search_further_back_miss_nothing(scene, monkeypatch):
-    names = [f"many-{number}" for number in range(120)]
-    for name in names:
-        scene.offer(name, "A needle", to="analyst")
-    base = scene.service.running.http
-    with TestClient(web_app(scene.service.workspace), base) as http:
-        http.get(link(scene, "inspector"), follow_redirects=False)
-        for searched in (70, 35):
-            monkeypatch.setattr(handoffs, "SEARCHED_EVENTS", searched)
-            found, onward = [], ["/handoffs?q=needle"]
-            while onward:
-                found += listed(response := http.get(onward[0].replace("&amp;", "&")))
-                onward = re.findall(r'rel="next" href="([^"]+)"', response.text)
-            assert found == names[::-1]
+def test_a_handoff_lists_the_accept_that_took_it_among_others(scene, client):
+    scene.service.add("taker")
+    for name in ("taken-1", "taken-2"):
+        scene.offer(name, "Take this", to="taker")
+    accept = scene.send("taker", "accept", max=2)
+    assert f'/event?seq={accept.seq}"' in client("inspector").get("/handoff?id=taken-2").text
+
+
+def test_paging_misses_and_repeats_nothing(scene, client):
+    names, http = [f"many-{number}" for number in range(120)], client("inspector")
+    for number, name in enumerate(names):
+        scene.offer(name, "A needle", to="analyst", case=f"batch-{number % 60}")
+    for start, wanted, link_to in [
+        ("/handoffs?q=needle", names, r'/handoff\?id=([^"]+)'),
+        ("/cases", [f"batch-{number}" for number in range(60)], r'/case\?id=(batch[^"]+)'),
+    ]:
+        found, onward = [], [start]
+        while onward:
+            page = http.get(onward[0].replace("&amp;", "&")).text
+            found += re.findall(link_to, page)
+            onward = re.findall(r'rel="next" href="([^"]+)"', page)
+        assert found == wanted[::-1]
 
 
 @pytest.fixture(scope="module")
@@ -296,10 +317,10 @@ def test_a_case_leads_to_its_conflict_and_to_the_causes_of_its_effect(visit):
         "supervisor": ["offered", "accepted"],
         "controller": [],
     }
-    page.locator(".mark.conflict text").click()
+    page.locator(".mark.conflict path").click()
     expect(page.locator("mark")).to_have_text(['"tonnes": 40', '"tonnes": 400'])
     page.go_back()
-    page.locator(".mark text", has_text="effect").click()
+    page.locator(".mark.applied[href^='/why'] path").click()
     for cause in ["controller approves", "buyer may do", "price", PRICES, "planner offers steel"]:
         expect(page.locator("#graph")).to_contain_text(cause)
 

@@ -40,6 +40,11 @@ def test_long_equal_runs_are_folded():
     assert [line.kind for line in lines if line.kind != "same"] == ["skipped", "differs"]
 
 
+def test_a_huge_conflict_is_cut_and_says_so():
+    lines = side_by_side(*(json.dumps({"x": [n] * 200_000}) for n in (1, 2)), ["x[0]"])
+    assert (len(lines), lines[-1].kind) == (2001, "skipped")
+
+
 def test_work_held_at_the_same_time_is_stacked():
     steps = [("a", "accepted"), ("b", "accepted"), ("a", "completed"), ("c", "accepted")]
     moves = [

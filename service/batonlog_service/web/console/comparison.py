@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from itertools import groupby, zip_longest
+from itertools import groupby, islice, zip_longest
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,11 +15,13 @@ from batonlog_service.web.console.rendering import indented
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 _encode = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 _CONTEXT_LINES = 12
+# An event of a MiB can have half a million lines.
+_COMPARED_LINES_MAX, _SHOWN_LINES_MAX = 20_000, 2000
 _ABSENT = object()
 
 
 class Line(NamedTuple):
-    # `same`, `differs`, or `skipped` with a count of lines on the left.
+    # `same`, `differs`, or `skipped` with a note on the left.
     kind: str
     left: str | None
     right: str | None
@@ -34,10 +36,14 @@ def side_by_side(first: str, second: str, differs: Sequence[str]) -> list[Line]:
     counted = {re.split(r"[.\[]", path)[0] for path in differs}
     whole = "$" in counted or len(differs) >= DIFFERS_MAX
     try:
-        lines = list(_compare(_decode(first), _decode(second), "", "", None if whole else counted))
+        compared = _compare(_decode(first), _decode(second), "", "", None if whole else counted)
+        lines = list(islice(compared, _COMPARED_LINES_MAX))
     except (ValueError, ArithmeticError, RecursionError):
         return [Line("differs", first, second)]
-    return _folded(lines)
+    folded = _folded(lines)
+    if len(lines) == _COMPARED_LINES_MAX or len(folded) > _SHOWN_LINES_MAX:
+        folded[_SHOWN_LINES_MAX:] = [Line("skipped", "Each event's own page has the rest", None)]
+    return folded
 
 
 def _text(value: Any, indent: str, label: str) -> list[str]:
@@ -76,6 +82,6 @@ def _folded(lines: list[Line]) -> list[Line]:
     for kind, group in groupby(lines, key=lambda line: line.kind):
         run = list(group)
         if kind == "same" and (skipped := len(run) - 2 * _CONTEXT_LINES) > _CONTEXT_LINES:
-            run[_CONTEXT_LINES:-_CONTEXT_LINES] = [Line("skipped", f"{skipped:,}", None)]
+            run[_CONTEXT_LINES:-_CONTEXT_LINES] = [Line("skipped", f"{skipped:,} more lines", None)]
         folded += run
     return folded

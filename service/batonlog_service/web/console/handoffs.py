@@ -8,36 +8,17 @@ from starlette.responses import Response
 from batonlog_events.facts import Phase
 from batonlog_events.verdict import shown
 from batonlog_service.web.console.timeline import timeline
-from batonlog_service.web.console.visit import Problem, Row, Visit
+from batonlog_service.web.console.visit import Problem, Visit
 
 STATES = ("open", *get_args(Phase), "escalated", "overdue")
-# Briefs are searched this many events at a time, so that a search takes no longer as they grow.
-SEARCHED_EVENTS = 50_000
 _CASE_HANDOFFS, _CASE_STEPS = 60, 600
-
-
-async def _add_goals(visit: Visit, rows: list[Row]) -> None:
-    """Each row's `seq` is that of an offer."""
-    if seqs := [row["seq"] for row in rows]:
-        found = await visit.rows("goals", seqs=seqs, first=min(seqs), last=max(seqs))
-        goals = {row["seq"]: row["goal"] for row in found}
-        for row in rows:
-            row["goal"] = goals[row["seq"]]
 
 
 async def handoffs(visit: Visit) -> Response:
     text, state, agent = (visit.text(name).strip() for name in ("q", "state", "agent"))
-    floor = max(0, visit.before - SEARCHED_EVENTS) if text else 0
-    rows, older = await visit.newest("handoffs", text=text, floor=floor, state=state, agent=agent)
-    await _add_goals(visit, rows)
-    return visit.render(
-        "handoffs",
-        rows=rows,
-        older=max(older or 0, floor),
-        floor=floor,
-        states=STATES,
-        filters={"q": text, "state": state, "agent": agent},
-    )
+    rows, older = await visit.newest("handoffs", text=text, state=state, agent=agent)
+    filters = {"q": text, "state": state, "agent": agent}
+    return visit.render("handoffs", rows=rows, older=older, states=STATES, filters=filters)
 
 
 async def handoff(visit: Visit) -> Response:
@@ -62,7 +43,6 @@ async def handoff(visit: Visit) -> Response:
 
 async def cases(visit: Visit) -> Response:
     rows, older = await visit.newest("cases")
-    await _add_goals(visit, rows)
     return visit.render("cases", rows=rows, older=older)
 
 
@@ -73,10 +53,9 @@ async def case(visit: Visit) -> Response:
         raise Problem(404, "Not found", f"there is no case {shown(case_id)}")
     later = rows.pop()["seq"] if len(rows) > _CASE_HANDOFFS else None
     among = {"handoffs": [row["id"] for row in rows], "first": rows[0]["seq"]}
-    moves, marks, _ = await asyncio.gather(
+    moves, marks = await asyncio.gather(
         visit.rows("case_moves", **among, limit=_CASE_STEPS + 1),
         visit.rows("case_marks", **among, limit=_CASE_STEPS),
-        _add_goals(visit, rows),
     )
     cut = len(moves) > _CASE_STEPS or len(marks) == _CASE_STEPS
     return visit.render(

@@ -1,14 +1,15 @@
 """The SQL page."""
 
 import time
+from contextlib import aclosing
 from typing import Any
 
 import msgspec
 from starlette.responses import Response
 
 from batonlog import Refused, Revoked
-from batonlog_projections.answers import Page
 from batonlog_projections.catalog import questions, table_guides
+from batonlog_service.projector.requests import Sql
 from batonlog_service.web.console.visit import Visit
 
 ROWS_SHOWN = 500
@@ -35,17 +36,15 @@ async def run(visit: Visit) -> Response:
         for name, value in visit.form.items()
         if name.startswith(_PARAMETER) and name in sql
     }
-    request = {"op": "sql", "sql": sql, "params": params, "pages": "json"}
     started = time.perf_counter()
     try:
-        page = await visit.audit(request, Page)
+        async with aclosing(visit.auditor.pages(Sql(sql, params, "json"))) as pages:
+            page = await anext(pages)
     except Revoked:
         raise
     except Refused as refused:
         return _page(visit, 400, sql=sql, params=params, error=refused.verdict.message)
     seconds = time.perf_counter() - started
-    if not page.last:
-        await visit.audit({"op": "page", "cursor": page.cursor, "projector": page.projector}, Page)
     rows = msgspec.json.decode(page.rows)
     result = {
         "columns": page.columns,

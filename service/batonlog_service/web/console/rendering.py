@@ -71,11 +71,16 @@ def _stamp(moment: Moment) -> str:
     return f"{instant(moment):%Y-%m-%d %H:%M:%S.%f}"[:-3] + " UTC"
 
 
-def clip(text: str, length: int) -> str:
+def _clip(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
-def plain(value: Any) -> str:
+def _clip_start(text: str, length: int) -> str:
+    """For IDs, which tend to differ at the end."""
+    return text if len(text) <= length else f"…{text[1 - length :]}"
+
+
+def _plain(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
@@ -102,11 +107,12 @@ _templates = jinja2.Environment(
 )
 _templates.globals["url"] = url
 _templates.filters |= {
-    "clip": clip,
+    "clip": _clip,
+    "clip_start": _clip_start,
     "duration": duration,
     "indented": indented,
     "number": "{:,}".format,
-    "plain": plain,
+    "plain": _plain,
     "pretty": _pretty,
     "relative": _relative,
     "stamp": _stamp,

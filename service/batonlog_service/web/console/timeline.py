@@ -14,8 +14,8 @@ from batonlog_service.web.console.rendering import duration, instant
 
 Row = Mapping[str, Any]
 
-_AXIS, _TRACK, _PADDING, _MARGIN = 34, 30, 9, 36
-_FITTING_WIDTH, _STEP_MIN, _STEP_MAX = 940, 46, 150
+_AXIS, _TRACK, _MARKS, _PADDING, _MARGIN = 34, 30, 40, 9, 36
+_FITTING_WIDTH, _STEP_MIN, _STEP_MAX = 920, 58, 150
 
 
 @dataclass
@@ -52,6 +52,7 @@ class Timeline:
     passes: list[tuple[int, int, int]]
     # x, and the time since the step before.
     ticks: list[tuple[int, str]]
+    step: int
     width: int
     height: int
 
@@ -86,7 +87,7 @@ def timeline(moves: Sequence[Row], events: Sequence[Row]) -> Timeline:
     labels = [f"{moment:%H:%M:%S}" for moment in moments[:1]]
     labels += [f"+{duration((b - a).total_seconds())}" for a, b in pairwise(moments)]
     ticks = list(zip(x_of.values(), labels, strict=True))
-    return Timeline(list(lanes.values()), passes, ticks, end + _MARGIN // 2, height)
+    return Timeline(list(lanes.values()), passes, ticks, step, end + _MARGIN // 2, height)
 
 
 def _arrange(lane: Lane, top: int) -> int:
@@ -99,7 +100,7 @@ def _arrange(lane: Lane, top: int) -> int:
         bar.y = top + _PADDING + bar.track * _TRACK + _TRACK // 2
     for mark in lane.marks:
         mark.y = top + _PADDING + len(tracks) * _TRACK + _TRACK // 2
-    lane.y, lane.height = top, 2 * _PADDING + (len(tracks) + bool(lane.marks)) * _TRACK
+    lane.y, lane.height = top, 2 * _PADDING + len(tracks) * _TRACK + bool(lane.marks) * _MARKS
     return lane.height
 
 

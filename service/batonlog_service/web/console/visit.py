@@ -4,17 +4,17 @@ import re
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from typing import Any, TypeVar
+from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 
 from batonlog import Agent, Refused
-from batonlog_events.protocol import AuditQuery, Rows, StatusView
+from batonlog_events.protocol import StatusView
+from batonlog_service.auditor import Auditor
 from batonlog_service.web.console.rendering import render
 
 Row = dict[str, Any]
-Answer = TypeVar("Answer")
 
 PAGE_ROWS = 50
 _SEQ = re.compile(r"[0-9]{1,18}")
@@ -73,12 +73,13 @@ class Visit:
         """Lists run from new to old, and a page begins before this `seq`."""
         return self.seq("before") or self.ledger.seq + 1
 
-    async def audit(self, request: Row, answer: type[Answer]) -> Answer:
-        return await self.me.query(AuditQuery(request), answer)
+    @property
+    def auditor(self) -> Auditor:
+        return Auditor(self.me)
 
     async def rows(self, name: str, /, **params: Any) -> list[Row]:
         """Of the file `sql/NAME.sql`."""
-        table = await self.audit({"op": "sql", "sql": _sql(name), "params": params}, Rows)
+        table = await self.auditor.sql(_sql(name), params)
         return [dict(zip(table.columns, row, strict=True)) for row in table.rows]
 
     async def newest(self, name: str, /, **params: Any) -> tuple[list[Row], int | None]:

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from batonlog_projections.answers import Edge, Graph, Node
-from batonlog_service.web.console.visit import Visit
+from batonlog_service.projector.requests import Why
+from batonlog_service.web.console.visit import Problem, Visit
 
 _CUSTODY = ("follows", "delegated under")
-_WIDTH, _HEIGHT, _COLUMN, _ROW, _MARGIN = 300, 68, 376, 88, 24
-_LINE_LENGTH = 42
+_WIDTH, _HEIGHT, _COLUMN, _ROW, _MARGIN = 290, 68, 346, 86, 20
+_LINE_LENGTH = 40
 
 
 @dataclass
@@ -58,7 +59,7 @@ def _path(start: Box, end: Box, direct: bool) -> str:
         return f"M{start.x + 28} {start.y + _HEIGHT}V{end.y}"
     x, y, end_y = start.x + _WIDTH, start.y + _HEIGHT // 2, end.y + _HEIGHT // 2
     if start.x == end.x:
-        bulge = x + min(64, 24 + abs(end_y - y) // 8)
+        bulge = x + min(60, 24 + abs(end_y - y) // 8)
         return f"M{x} {y + 12}C{bulge} {y + 12} {bulge} {end_y - 12} {x} {end_y - 12}"
     x, end_x = (x, end.x) if start.x < end.x else (start.x, end.x + _WIDTH)
     middle = (x + end_x) // 2
@@ -91,8 +92,12 @@ def drawing(graph: Graph) -> Drawing:
 
 
 async def why(visit: Visit) -> Response:
-    named = {name: visit.text(name) or None for name in ("handoff", "effect", "claim")}
-    graph = await visit.audit({"op": "why", "seq": visit.seq("seq"), **named}, Graph)
+    handoff, effect, claim = (visit.text(name) or None for name in ("handoff", "effect", "claim"))
+    try:
+        request = Why(handoff, effect, claim, visit.seq("seq"))
+    except ValueError as error:
+        raise Problem(400, "Why what?", str(error)) from None
+    graph = await visit.auditor.ask(request, Graph)
     return visit.render(
         "why",
         root=graph.nodes[0],

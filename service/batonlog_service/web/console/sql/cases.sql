@@ -1,19 +1,18 @@
--- Cases by their latest root handoff, whose offer is `seq`. Summing up every case to show a page
--- of them would take too long, so the page is picked first, among the newest roots.
-WITH roots AS (
-    SELECT "case" AS case_id, entry
-    FROM log.fact_opened
-    WHERE parent IS NULL AND entry < $before
-    ORDER BY entry DESC
-    LIMIT 20000
-), page AS (
-    SELECT case_id, max(entry) AS seq FROM roots GROUP BY case_id ORDER BY seq DESC LIMIT $limit
+-- Cases by their first offer, `seq`. The page is picked before any case is summed up.
+WITH page AS (
+    SELECT case_id, min(offer_seq) AS seq
+    FROM handoffs
+    WHERE offer_seq < $before AND parent IS NULL
+    GROUP BY case_id
+    ORDER BY seq DESC
+    LIMIT $limit
 )
 SELECT
-    seq, case_id AS id, arg_min(author, offer_seq) AS opener, count(*) AS handoffs,
-    count(deadline) AS open_handoffs, bool_or(state = 'aborted') AS aborted,
+    seq, case_id AS id, arg_min(goal, offer_seq) AS goal, arg_min(author, offer_seq) AS opener,
+    count(*) AS handoffs, count(deadline) AS open_handoffs, bool_or(state = 'aborted') AS aborted,
     max(updated_at) AS updated_at
 FROM page
 JOIN handoffs USING (case_id)
+WHERE offer_seq >= (SELECT min(seq) FROM page)
 GROUP BY ALL
 ORDER BY seq DESC

@@ -1,19 +1,5 @@
--- `$text` is looked for in all IDs, and in the briefs offered from `$floor` on.
-WITH worded AS (
-    SELECT seq
-    FROM events
-    WHERE $text <> '' AND seq >= $floor AND seq < $before AND CASE
-        WHEN type = 'offer' AND code = 'ok' THEN contains(
-            lower(array_to_string(
-                json_extract_string(body, ['$.brief.goal', '$.brief.next_step', '$.brief.summary']),
-                chr(10)
-            )),
-            lower($text)
-        )
-    END
-)
 SELECT
-    offer_seq AS seq, id, case_id, author, recipient, responsible, state, escalations, updated_at
+    offer_seq AS seq, id, goal, author, recipient, responsible, state, escalations, updated_at
 FROM handoffs
 WHERE offer_seq < $before
     AND ($agent = '' OR $agent IN (author, recipient, responsible, holder))
@@ -26,9 +12,9 @@ WHERE offer_seq < $before
     END
     AND (
         $text = ''
-        OR contains(lower(id), lower($text))
         OR $text IN (case_id, author, recipient)
-        OR offer_seq IN (FROM worded)
+        OR regexp_matches(id, regexp_escape($text), 'i')
+        OR regexp_matches(goal, regexp_escape($text), 'i')
     )
 ORDER BY offer_seq DESC
 LIMIT $limit

@@ -39,7 +39,7 @@ async function refresh() {
   const response = await fetch(location.href);
   if (response.status >= 500) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (page.querySelector("main").dataset.status !== main.dataset.status) return location.reload();
+  if (page.querySelector("main").dataset.status !== main.dataset.status) return location.replace(location.pathname + location.search);
   for (const fresh of regions(page)) {
     const region = document.getElementById(fresh.id);
     if (region && served.get(fresh.id) !== fresh.innerHTML) replace(region, fresh);
