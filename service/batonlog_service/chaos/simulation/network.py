@@ -12,7 +12,6 @@ from batonlog_service.chaos.simulation.loop import Process, VirtualLoop, current
 
 Headers = dict[str, str]
 _NO_RESPONDERS = b"NATS/1.0 503\r\n\r\n"
-_LATENCY_SECONDS = 0.002
 
 
 class Network:
@@ -27,6 +26,8 @@ class Network:
         # The share of messages that meet with a mishap.
         self.mishaps = 0.0
         self.is_up = True
+        # On a slow network the work lasts long enough for timeouts to fall in the middle of it.
+        self._latency = random.choice((0.002, 0.01, 0.025))
         # A subject whose subscribers the broker has lost sight of.
         self.unrouted = ""
         self.connections: dict[Connection, None] = {}
@@ -35,7 +36,7 @@ class Network:
     def arrivals(self, not_before: float) -> tuple[list[float], float]:
         """When a message arrives, if at all; and the earliest time for the one behind it."""
         draw = self.random.random
-        when = max(not_before, self.loop.now + _LATENCY_SECONDS * draw())
+        when = max(not_before, self.loop.now + self._latency * draw())
         if not self.mishaps or draw() >= self.mishaps:
             return [when], when
         late = when + 3 * draw() ** 3

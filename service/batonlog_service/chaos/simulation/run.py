@@ -96,7 +96,7 @@ class _Run:
         world.crash_at = {random.randint(1, _STEPS_TYPICAL) for _ in range(random.randrange(4))}
         for fault in random.choices(FAULTS, k=random.randrange(4)):
             # Early, while most of the work is under way.
-            world.later(_FAULTY_SECONDS * random.random() ** 3, self._strike, fault)
+            world.later(_FAULTY_SECONDS * random.random() ** 4, self._strike, fault)
         world.later(_FAULTY_SECONDS, setattr, world.network, "mishaps", 0)
 
     def _strike(self, fault: Callable[[World], None]) -> None:

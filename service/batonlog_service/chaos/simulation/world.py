@@ -8,14 +8,16 @@ import traceback
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from random import Random
 from typing import Any
 
 import msgspec
+from nacl.bindings import crypto_sign_open
 
 from batonlog import link
-from batonlog_events import batch
+from batonlog_events import batch, keys
 from batonlog_service.aggregator import core, integrity, lanes, process
 from batonlog_service.chaos.simulation.broker import Broker
 from batonlog_service.chaos.simulation.disk import Disk, MemoryStore, MemoryWitness
@@ -59,6 +61,8 @@ class World:
             (time, "time", self._wall_clock),
             (os, "urandom", self.random.randbytes),
             (link, "_RawClient", lambda: Connection(self.network)),
+            # Both aggregators check the same signatures, at each of their restarts.
+            (keys, "crypto_sign_open", cache(crypto_sign_open)),
             (process, "SqliteStore", self._store),
             (process, "Witness", self._witness),
             (integrity, "witnessed", self._witnessed),
