@@ -37,6 +37,7 @@ _RESEND_SECONDS = 0.1
 _LATE_SECONDS = 1.0
 _SLOWED_SECONDS = 3.0
 _ASKS_AT_ONCE = 16
+_STANDSTILLS_MAX = 8
 _QUOTA_FULL = 10077
 
 
@@ -53,13 +54,23 @@ class Call:
 
 
 class _Message:
-    __slots__ = ("ask_at", "calls", "data", "key", "name", "round", "sequence")
+    __slots__ = (
+        "ask_at",
+        "calls",
+        "data",
+        "key",
+        "name",
+        "read_to",
+        "round",
+        "sequence",
+        "standstills",
+    )
 
     def __init__(self, calls: dict[str, Call], round: int = 0) -> None:
         self.calls, self.round = calls, round
         self.name = next(iter(calls))
         self.data = self.key = b""
-        self.sequence = 0
+        self.sequence = self.read_to = self.standstills = 0
         self.ask_at = 0.0
 
 
@@ -115,8 +126,12 @@ class Publisher:
 
     def on_intake_read(self, name: str, next_sequence: int) -> None:
         """The aggregator has sent the verdicts that it has for a message."""
-        message = self._stored.get(name)
-        if message is not None and message.sequence < next_sequence:
+        if (message := self._stored.get(name)) is None:
+            return
+        # An intake that was replaced, or lost its end, may never reach that sequence again.
+        message.standstills = message.standstills + 1 if message.read_to == next_sequence else 0
+        message.read_to = next_sequence
+        if message.sequence < next_sequence or message.standstills >= _STANDSTILLS_MAX:
             del self._stored[name]
             again = _Message(message.calls, message.round + 1)
             for call in again.calls.values():

@@ -212,7 +212,9 @@ class Gathering:
         for text, point in (self.own.points | self.points).items():
             known = parent.own.points.get(text)
             if known is None or (known.settled_by and not point.settled_by):
-                parent.points[text] = replace(point, handoff=parent_id, joined=seq)
+                # A point that is opened again stays in sight of all who saw it settled.
+                joined = seq if known is None else known.joined
+                parent.points[text] = replace(point, handoff=parent_id, joined=joined)
         parent._commit(joined=seq)
 
     def _join_pin(self, pin: Pinned, child: Handoff) -> None:
