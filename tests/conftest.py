@@ -53,3 +53,13 @@ async def cast(shared, unique):
     yield add
     for agent in agents:
         await agent.close()
+
+
+@pytest.fixture
+async def ann(cast):
+    return await cast("ann")
+
+
+@pytest.fixture
+async def bo(cast):
+    return await cast("bo")

@@ -11,8 +11,11 @@ from batonlog_events.limits import (
     DOCUMENT_BYTES_MAX,
     GO_SECONDS_MAX,
     Address,
+    Attempts,
+    Backoff,
     Count,
     Digest,
+    Hops,
     Id,
     Name,
     Seconds,
@@ -59,9 +62,9 @@ class Offer(OnHandoff, tag="offer", frozen=True, kw_only=True):
     complete_within: Seconds | None = None
     escalate_to: Names = ()
     fallback: Literal["return", "abort"] | None = None
-    max_hops: Annotated[int, Meta(ge=0, le=1000)] | None = None
-    attempts: Annotated[int, Meta(ge=1, le=1000)] | None = None
-    backoff: Annotated[float, Meta(ge=0, le=3600)] | None = None
+    max_hops: Hops | None = None
+    attempts: Attempts | None = None
+    backoff: Backoff | None = None
 
     def __post_init__(self) -> None:
         if (self.parent is None) != (self.parent_epoch is None):

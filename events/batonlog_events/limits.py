@@ -39,4 +39,7 @@ Text = Annotated[str, Meta(min_length=1)]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 Seconds = Annotated[float, Meta(gt=0, le=10 * 366 * 86400)]
+Hops = Annotated[int, Meta(ge=0, le=1000)]
+Attempts = Annotated[int, Meta(ge=1, le=1000)]
+Backoff = Annotated[float, Meta(ge=0, le=3600)]
 Version = Annotated[str, Meta(min_length=1, max_length=1024)] | Count
