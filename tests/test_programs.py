@@ -21,16 +21,6 @@ from working import brief, exit_status, process, working
 LINGER = 'sleep 300 & echo $$ $! > "$0.new"; mv "$0.new" "$0"; wait'
 
 
-@pytest.fixture
-async def ann(cast):
-    return await cast("ann")
-
-
-@pytest.fixture
-async def bo(cast):
-    return await cast("bo")
-
-
 def shell(line, *arguments, **options):
     return Program(
         ["sh", "-c", line, *map(str, arguments)], os.environ, sys.stderr.write, **options

@@ -53,16 +53,6 @@ def step(name, to, **fields):
     return Step(name, getattr(to, "name", to), name, "Do it", **fields)
 
 
-@pytest.fixture
-async def ann(cast):
-    return await cast("ann")
-
-
-@pytest.fixture
-async def bo(cast):
-    return await cast("bo")
-
-
 async def test_steps_run_side_by_side_and_later_ones_get_earlier_results(ann, bo):
     both, seen = asyncio.Barrier(2), {}
 

@@ -16,16 +16,6 @@ from waiting import eventually
 from working import brief, reaching, working
 
 
-@pytest.fixture
-async def ann(cast):
-    return await cast("ann")
-
-
-@pytest.fixture
-async def bo(cast):
-    return await cast("bo")
-
-
 async def test_it_holds_no_more_than_its_concurrency(ann, bo):
     handoffs = [await ann.offer(bo.name, brief(number)) for number in range(9)]
     running, peak, go = set(), [], asyncio.Event()
@@ -48,7 +38,7 @@ async def test_it_holds_no_more_than_its_concurrency(ann, bo):
 
 @pytest.mark.parametrize("kind", ["plain", "async"])
 async def test_a_job_that_blocks_for_longer_than_its_lease_completes(shared, ann, bo, kind):
-    lease = 1.5
+    lease = 2
 
     def block(task):
         """Until the lease has been pushed out by more than its length."""
@@ -242,23 +232,30 @@ async def test_a_handler_that_returns_early_completes_once_its_children_have(cas
     assert (await ann.show(f"{handoff.id}/part")).state == "completed"
 
 
-async def test_a_role_is_shared_fairly_with_no_refused_accept(cast, ann, unique):
+@pytest.mark.parametrize("at_once", [1, 40])
+async def test_a_role_is_shared_fairly_with_no_refused_accept(cast, ann, unique, at_once):
+    """Any one of the workers has room for all of it."""
     role = unique("crew")
     crew = [await cast(f"w{number}", roles=[role]) for number in range(4)]
-    admin, done = await cast("admin"), Counter()
+    admin, held = await cast("admin"), Counter()
 
     async def handle(task):
-        done[task.agent.name] += 1
+        held[task.agent.name] += 1
+        await asyncio.Future()
 
     async with AsyncExitStack() as stack:
         for agent in crew:
-            await stack.enter_async_context(working(agent, handle, concurrency=100))
-        for number in range(60):
-            await (await ann.offer(f"role:{role}", brief(number))).result()
-    assert done.total() == 60
-    assert min(done[agent.name] for agent in crew) >= 5, done
-    names = ", ".join(f"'{agent.name}'" for agent in crew)
-    assert not await admin.sql(f"FROM events WHERE author IN ({names}) AND outcome <> 'applied'")
+            await stack.enter_async_context(working(agent, handle, concurrency=1000))
+        for _ in range(24 if at_once == 1 else 4):
+            # Longer than the service holds an idle worker's request for work.
+            await asyncio.sleep(0.08)
+            total = held.total() + at_once
+            await asyncio.gather(*(ann.offer(f"role:{role}", brief()) for _ in range(at_once)))
+            await eventually(lambda total=total: held.total() >= total)
+        names = ", ".join(f"'{agent.name}'" for agent in crew)
+        refused = await admin.sql(f"FROM events WHERE author IN ({names}) AND outcome <> 'applied'")
+        assert min(held[agent.name] for agent in crew) >= held.total() / 16, held
+        assert refused == []
 
 
 async def test_twenty_connections_of_one_agent_accept_at_once_and_one_may_act(shared, ann, bo):

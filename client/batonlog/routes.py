@@ -14,7 +14,7 @@ from batonlog.handoff import Handoff
 from batonlog_events.brief import Brief, Claim, Scope, Source, Strict
 from batonlog_events.events import Names
 from batonlog_events.facts import DEFAULT_TERMS
-from batonlog_events.limits import Address, Id, Seconds, Text
+from batonlog_events.limits import Address, Attempts, Backoff, Hops, Id, Seconds, Text
 from batonlog_events.state import ROUTER
 
 if TYPE_CHECKING:
@@ -38,9 +38,9 @@ class _Part(Strict, frozen=True, kw_only=True):
     complete_within: Seconds | None = None
     escalate_to: Names = ()
     fallback: Literal["return", "abort"] | None = None
-    max_hops: Annotated[int, Meta(ge=0, le=1000)] | None = None
-    attempts: Annotated[int, Meta(ge=1, le=1000)] | None = None
-    backoff: Annotated[float, Meta(ge=0, le=3600)] | None = None
+    max_hops: Hops | None = None
+    attempts: Attempts | None = None
+    backoff: Backoff | None = None
 
     def brief(self, goal: str, next_step: str, payload: Any) -> Brief:
         evidence = self.open_points, self.sources, self.claims
