@@ -31,7 +31,7 @@ def _origin(call: ToolContext[Any]) -> Origin:
 
 
 @cache
-def _let_through(kind: type[Refused]) -> type[Refused]:
+def _let_through(kind: type) -> type[Refused]:
     return type(kind.__name__, (kind, AgentsException), {})
 
 
@@ -41,7 +41,8 @@ def _refusals_keep_their_kind() -> Iterator[None]:
     try:
         yield
     except Refused as refused:
-        passing = _let_through(type(refused))(refused.verdict)
+        kind: type = type(refused)
+        passing = _let_through(kind)(refused.verdict)
         vars(passing).update(vars(refused))
         raise passing from refused
 

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from a2a.types import TaskState
 from a2a.utils.errors import A2AError
 
-from batonlog.a2a.errand import Errand, handoff_behind
-from batonlog.a2a.journal import Journal
+from batonlog.a2a.errand import Errand
+from batonlog.a2a.journal import MessageIds, is_wanted
 from batonlog.a2a.remote import Remote, RemoteFailure
 from batonlog.agent import Agent
 from batonlog.errors import BatonlogError, Lost, Refused
@@ -49,6 +50,11 @@ class Bridge(Worker):
         super().__init__(agent, self._bridge, concurrency=concurrency, lease=lease, grace=0)
         self._remote, self._poll = Remote(url, token, patience), poll
 
+    @cached_property
+    def _ids(self) -> MessageIds:
+        me = self.agent.address.credentials()
+        return MessageIds(me.workspace, me.name, self._remote.url)
+
     def run(self) -> None:
         """Works until SIGTERM or Ctrl-C."""
         run_until_signalled(self)
@@ -62,8 +68,7 @@ class Bridge(Worker):
             await self._remote.close()
 
     async def _bridge(self, task: Task[Any]) -> Any:
-        session, _ = await self.agent.connect()
-        errand = Errand(self._remote, task, await task.refresh(), session.workspace, self._poll)
+        errand = Errand(self._remote, task, await task.refresh(), self._ids, self._poll)
         try:
             return await errand.run()
         except A2AError as error:
@@ -72,13 +77,13 @@ class Bridge(Worker):
             # Whatever is missed here, the next sweep finds.
             with suppress(A2AError, BatonlogError, TimeoutError):
                 async with asyncio.timeout(_CANCEL_SECONDS):
-                    await self._cancel_if_abandoned(task.id, errand.message_id, errand.remote_id)
+                    await self._cancel_if_abandoned(task.id, errand.message_id, errand.journal.task)
             raise
 
     async def _cancel_if_abandoned(
         self, handoff: str, message_id: str, remote_id: str | None
     ) -> None:
-        if not Journal(await self.agent.show(handoff), self.agent.name).is_abandoned(message_id):
+        if is_wanted(await self.agent.show(handoff), self.agent.name, message_id):
             return
         if remote_id is None and (found := await self._remote.started_by(message_id)):
             remote_id = found.id
@@ -97,7 +102,7 @@ class Bridge(Worker):
         """Cancels remote tasks whose handoffs ended or moved on while no bridge was looking."""
         for remote in [task for state in _OPEN_STATES async for task in self._remote.tasks(state)]:
             message_id = remote.history[0].message_id if remote.history else ""
-            if handoff := handoff_behind(message_id):
-                # It may be another bridge's, or have ended meanwhile.
+            if handoff := self._ids.handoff_behind(message_id):
+                # It may have ended meanwhile.
                 with suppress(Refused, A2AError):
                     await self._cancel_if_abandoned(handoff, message_id, remote.id)

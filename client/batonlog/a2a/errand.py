@@ -11,27 +11,18 @@ from a2a.utils.errors import A2AError, TaskNotFoundError
 
 from batonlog import tracing
 from batonlog.a2a import parts
-from batonlog.a2a.journal import Asking, Journal, Note, Sending, Started
+from batonlog.a2a.journal import Journal, MessageIds, journal_in
 from batonlog.a2a.remote import Remote, RemoteFailure
 from batonlog.encoding import to_json
 from batonlog.errors import Decline, Escalate, Retry
 from batonlog.task import Result, Task
 from batonlog_events.brief import Brief, Claim, Source
-from batonlog_events.limits import ID_LENGTH_MAX
 from batonlog_events.protocol import HandoffView
 from batonlog_events.rendering import quote
 from batonlog_events.values import digest_of
 
-_MESSAGE_PREFIX = "batonlog:"
-_DIGEST_LENGTH = 24
 _FIRST_PAUSE_SECONDS = 0.02
-
-
-def handoff_behind(message_id: str) -> str | None:
-    """The handoff that an errand's first message names."""
-    if not message_id.startswith(_MESSAGE_PREFIX):
-        return None
-    return message_id[len(_MESSAGE_PREFIX) + _DIGEST_LENGTH + 1 :] or None
+_REPORT_LENGTH_MAX = 2000
 
 
 class _Findings(msgspec.Struct, rename="camel"):
@@ -43,48 +34,51 @@ class _Findings(msgspec.Struct, rename="camel"):
     claims: list[Claim] = []
 
 
+def _answers_in(view: HandoffView) -> list[str]:
+    return [line.text for line in view.dialogue if line.kind == "answer"]
+
+
 class Errand:
     def __init__(
-        self, remote: Remote, task: Task[Any], view: HandoffView, workspace: str, poll: float
+        self, remote: Remote, task: Task[Any], view: HandoffView, ids: MessageIds, poll: float
     ) -> None:
         self._remote, self._task, self._view, self._poll = remote, task, view, poll
-        self._journal = Journal(view, task.agent.name)
         self._brief: Brief = view.brief.restated()
-        # Every attempt finds the same remote task, unless the brief has changed under it.
-        brief = msgspec.json.decode(to_json(self._brief))
-        digest = digest_of(workspace, task.agent.name, remote.url, task.id, brief)[:_DIGEST_LENGTH]
-        self.message_id = f"{_MESSAGE_PREFIX}{digest}:{task.id}"[:ID_LENGTH_MAX]
-        self.remote_id = self._journal.tasks.get(self.message_id)
-        self._in_doubt = self.message_id in self._journal.sent
+        self.message_id = ids.first(
+            task.id, msgspec.json.decode(to_json([view.recipient, self._brief]))
+        )
+        self._earlier = earlier = journal_in(view, task.agent.name)
+        self.journal = Journal(remote.url, self.message_id, view.recipient)
+        self._in_doubt = False
+        if earlier and earlier.message == self.message_id:
+            self.journal, self._in_doubt = earlier, True
         self._answered: set[str] = set()
         self._trace = tracing.tracer.current() or task.assignment.trace
 
     async def run(self) -> Any:
+        if self.journal.task is not None:
+            return await self._follow(await self._look())
         await self._cancel_superseded()
-        if self.remote_id is None:
-            started = await self._remote.patiently(self._start)
-            if isinstance(started, a2a.Message):
-                return parts.value_of(started.parts)
-            self.remote_id = started.id
-            await self._note(Started(self.message_id, started.id))
-        else:
-            started = await self._look()
+        started = await self._remote.patiently(self._start)
+        if isinstance(started, a2a.Message):
+            return parts.value_of(started.parts)
+        await self._note(task=started.id)
         return await self._follow(started)
 
-    async def _note(self, note: Note) -> None:
-        await self._task.progress(to_json(note).decode())
+    async def _note(self, **changes: Any) -> None:
+        self.journal = msgspec.structs.replace(self.journal, **changes)
+        await self._task.progress(to_json(self.journal).decode())
 
     async def _cancel_superseded(self) -> None:
-        for message_id, remote_id in self._journal.tasks.items():
-            same_agent = self._journal.sent[message_id].url == self._remote.url
-            if remote_id and same_agent and message_id != self.message_id:
-                with suppress(A2AError):
-                    await self._remote.cancel(remote_id)
+        earlier = self._earlier
+        if earlier and earlier.task and earlier.a2a == self._remote.url:
+            with suppress(A2AError):
+                await self._remote.cancel(earlier.task)
 
     async def _start(self) -> a2a.Task | a2a.Message:
         await self._remote.client()
         if not self._in_doubt:
-            await self._note(Sending(self.message_id, self._remote.url, self._view.recipient))
+            await self._note()
         # An earlier message may have arrived, and A2A does not promise to drop a repeat.
         elif found := await self._remote.started_by(self.message_id):
             return found
@@ -108,15 +102,15 @@ class Errand:
         )
 
     async def _look(self) -> a2a.Task:
-        assert self.remote_id is not None
+        remote_id = self.journal.task
         try:
-            return await self._remote.patiently(self._remote.get, self.remote_id)
+            return await self._remote.patiently(self._remote.get, remote_id)
         except TaskNotFoundError:
-            await self._note(Started(self.message_id, None))
-            raise Retry(f"the A2A agent has lost its task {quote(self.remote_id)}") from None
+            await self._note(task=None, question=[])
+            raise Retry(f"the A2A agent has lost its task {quote(remote_id)}") from None
 
     async def _follow(self, remote: a2a.Task) -> Any:
-        pause, reported = _FIRST_PAUSE_SECONDS, ""
+        pause = _FIRST_PAUSE_SECONDS
         while True:
             said = parts.text_of(remote.status.message)
             because = f": {said}" if said else ""
@@ -136,9 +130,8 @@ class Errand:
                 case TaskState.TASK_STATE_INPUT_REQUIRED:
                     if await self._relay_question(remote, said):
                         pause = _FIRST_PAUSE_SECONDS
-                case _ if said and said != reported:
-                    # Quoted, so that the remote agent can't write into the journal.
-                    await self._task.progress(f"the A2A agent reports {quote(reported := said)}")
+                case _ if said and said[:_REPORT_LENGTH_MAX] != self.journal.report:
+                    await self._note(report=said[:_REPORT_LENGTH_MAX])
             await asyncio.sleep(pause := min(pause * 1.5, self._poll))
             remote = await self._look()
 
@@ -150,14 +143,15 @@ class Errand:
         marks = [f"{status.message.message_id} {when}", when] if question else [when]
         if marks[0] in self._answered:
             return False
-        if known := self._journal.answers.get((self.message_id, marks[0])):
-            first_mark, answer = known
+        answers = _answers_in(await self._task.refresh())
+        if marks[0] not in self.journal.question:
+            await self._note(question=marks, answers=len(answers))
+        if len(answers) > self.journal.answers:
+            answer = answers[self.journal.answers]
         else:
-            await self._note(Asking(self.message_id, marks))
-            first_mark = marks[0]
             answer = await self._task.ask(question or "The A2A agent needs more input.")
         self._answered.update(marks)
-        message_id = digest_of(self.message_id, remote.id, first_mark)
+        message_id = digest_of(self.message_id, remote.id, self.journal.question[0])
         await self._remote.patiently(self._deliver, remote, message_id, answer)
         return True
 

@@ -10,10 +10,12 @@ from typing import Any
 import msgspec
 from a2a.types import Artifact, Message, Part
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
+from google.protobuf.message import Message as ProtoMessage
 from google.protobuf.struct_pb2 import Struct
 
 from batonlog.encoding import to_json
 from batonlog_events.rendering import quote
+from batonlog_events.values import canonical
 
 # The key of our own fields in a message's or a task's metadata.
 OURS = "batonlog"
@@ -41,6 +43,11 @@ def _depth(value: Any) -> int:
 
 def _fits(value: Any) -> bool:
     return is_exact(value) and _depth(value) <= _DEPTH_MAX
+
+
+def as_json(message: ProtoMessage) -> Any:
+    """With whole numbers as integers again."""
+    return msgspec.json.decode(canonical(MessageToDict(message)))
 
 
 def native(value: Any, field: str) -> Any:
@@ -79,16 +86,16 @@ def value_of(parts: Sequence[Part]) -> Any:
         return "".join(part.text for part in parts)
     if len(parts) == 1 and not (part := parts[0]).filename:
         if part.HasField("data"):
-            return MessageToDict(part.data)
+            return as_json(part.data)
         if part.HasField("text"):
             return msgspec.json.decode(part.text)
-    return {NATIVE: {"parts": [MessageToDict(part) for part in parts]}}
+    return {NATIVE: {"parts": [as_json(part) for part in parts]}}
 
 
 def text_of(message: Message) -> str:
     """For questions, answers and reasons, which are text. Other parts are kept as JSON."""
     return "\n".join(
-        part.text if part.HasField("text") else quote(MessageToDict(part)) for part in message.parts
+        part.text if part.HasField("text") else quote(as_json(part)) for part in message.parts
     )
 
 
@@ -111,7 +118,7 @@ def artifacts_of(result: Any) -> list[Artifact]:
 def result_of(artifacts: Sequence[Artifact]) -> Any:
     if len(artifacts) == 1:
         return value_of(artifacts[0].parts)
-    return {NATIVE: {"artifacts": [MessageToDict(artifact) for artifact in artifacts]}}
+    return {NATIVE: {"artifacts": [as_json(artifact) for artifact in artifacts]}}
 
 
 def metadata_with(fields: Any) -> Struct:
@@ -122,7 +129,7 @@ def metadata_with(fields: Any) -> Struct:
 
 def fields_in(metadata: Struct) -> dict[str, Any]:
     """Our own fields: an object, or its JSON text where a protobuf value would change it."""
-    fields = MessageToDict(metadata).get(OURS, {})
+    fields = as_json(metadata).get(OURS, {})
     if isinstance(fields, str):
         return msgspec.json.decode(fields, type=dict[str, Any])
     return msgspec.convert(fields, dict[str, Any])

@@ -19,7 +19,7 @@ def read_card(path: Path) -> AgentCard:
     """The fields that an operator sets. A `ValueError` says what is wrong with the file."""
     try:
         fields = msgspec.json.decode(path.read_text("utf-8-sig"), type=dict[str, Any])
-        card = ParseDict(fields, AgentCard())
+        card: AgentCard = ParseDict(fields, AgentCard())
     except (OSError, ValueError, ParseError, RecursionError) as error:
         raise ValueError(f"{path} is no agent card in UTF-8 JSON: {error}") from None
     for field, _ in card.ListFields():
@@ -46,7 +46,7 @@ def agent_card(recipient: str, url: str, needs_token: bool, given: AgentCard | N
     if needs_token:
         fields["securitySchemes"] = {"token": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}}
         fields["securityRequirements"] = [{"schemes": {"token": {}}}]
-    card = ParseDict(fields, AgentCard())
+    card: AgentCard = ParseDict(fields, AgentCard())
     if given is not None:
         for field, _ in given.ListFields():
             card.ClearField(field.name)

@@ -4,7 +4,6 @@ from typing import Any
 
 from a2a import types as a2a
 from a2a.utils import errors
-from google.protobuf.json_format import MessageToDict
 
 from batonlog import BatonlogError, Pending, Refused
 from batonlog.a2a import parts
@@ -55,7 +54,7 @@ def _payload(others: list[a2a.Part]) -> Any:
 
 def _require_exact(message: a2a.Message) -> None:
     try:
-        exact = parts.is_exact(MessageToDict(message))
+        exact = parts.is_exact(parts.as_json(message))
     except ValueError as error:
         raise errors.InvalidParamsError(f"the message is not valid JSON: {error}") from None
     if not exact:

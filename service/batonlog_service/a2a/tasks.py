@@ -12,6 +12,7 @@ from batonlog import Agent, BatonlogError, Handoff, Pending, Verdict
 from batonlog.a2a import parts
 from batonlog_events.facts import OPEN
 from batonlog_events.protocol import HandoffView
+from batonlog_events.values import digest_of
 
 STATES = {
     "offered": TaskState.TASK_STATE_SUBMITTED,
@@ -35,17 +36,24 @@ def _message(view: HandoffView, suffix: str, role: Role, content: Any) -> a2a.Me
     )
 
 
-def _line(view: HandoffView, index: int) -> a2a.Message:
-    line = view.dialogue[index]
-    role = Role.ROLE_USER if line.kind == "answer" else Role.ROLE_AGENT
-    return _message(view, f"#{index + 1}", role, [a2a.Part(text=line.text)])
+def _said(view: HandoffView, suffix: str, text: str, role: Role = Role.ROLE_AGENT) -> a2a.Message:
+    return _message(view, suffix, role, [a2a.Part(text=text)])
 
 
-def _history(view: HandoffView) -> Iterator[a2a.Message]:
+def _talk(view: HandoffView) -> list[tuple[str, a2a.Message]]:
+    """Questions, answers and forwards, by kind. Unlike notes, they all stay, in their places."""
+    lines = (line for line in view.dialogue if line.kind != "note")
+    roles = {"answer": Role.ROLE_USER}
+    return [
+        (line.kind, _said(view, f"#{number}", line.text, roles.get(line.kind, Role.ROLE_AGENT)))
+        for number, line in enumerate(lines, 1)
+    ]
+
+
+def _history(view: HandoffView) -> list[a2a.Message]:
     goal, payload = a2a.Part(text=view.brief.goal), view.brief.payload
     content = [goal] if payload is None else [goal, *parts.data_parts(payload)]
-    yield _message(view, "", Role.ROLE_USER, content)
-    yield from (_line(view, index) for index in range(len(view.dialogue)))
+    return [_message(view, "", Role.ROLE_USER, content), *(said for _, said in _talk(view))]
 
 
 def reply_of(view: HandoffView) -> a2a.Message | None:
@@ -59,13 +67,13 @@ def _status(view: HandoffView) -> a2a.TaskStatus:
         # On its way to another holder: for the caller the work has long begun.
         state = TaskState.TASK_STATE_WORKING
     if view.state == "waiting":
-        message = _line(view, max(n for n, line in enumerate(lines) if line.kind == "ask"))
+        message = [said for kind, said in _talk(view) if kind == "ask"][-1]
     elif view.state == "completed":
         message = reply_of(view)
     elif view.state not in OPEN and view.reason:
-        message = _message(view, "#reason", Role.ROLE_AGENT, [a2a.Part(text=view.reason)])
+        message = _said(view, "#reason", view.reason)
     elif view.state == "accepted" and lines and lines[-1].kind == "note":
-        message = _line(view, len(lines) - 1)
+        message = _said(view, f"#note-{digest_of(lines[-1].text)[:16]}", lines[-1].text)
     status = a2a.TaskStatus(state=state, message=message)
     status.timestamp.FromMilliseconds(view.changed_at)
     return status
@@ -87,23 +95,22 @@ def task_of(view: HandoffView, verdict: Verdict | None = None) -> a2a.Task:
 
 
 def updates(before: HandoffView, after: HandoffView) -> Iterator[Update]:
-    """Each line of the dialogue is told, however much happened between the two looks."""
-    task, told = {"task_id": after.id, "context_id": after.case}, _status(before)
-    statuses = []
+    """Each question and answer is told, however much happened between the two looks."""
+    task: dict[str, Any] = {"task_id": after.id, "context_id": after.case}
+    statuses, now = [_status(before)], _status(after)
     if after.epoch and not before.epoch:
         statuses.append(a2a.TaskStatus(state=TaskState.TASK_STATE_WORKING))
-    for index in range(len(before.dialogue), len(after.dialogue)):
-        kind = after.dialogue[index].kind
+    for kind, said in _talk(after)[len(_talk(before)) :]:
         state = STATES["waiting" if kind == "ask" else "accepted"]
-        message = None if kind == "answer" else _line(after, index)
-        statuses.append(a2a.TaskStatus(state=state, message=message))
-    for told in statuses:
-        yield a2a.TaskStatusUpdateEvent(status=told, **task)
+        statuses.append(a2a.TaskStatus(state=state, message=None if kind == "answer" else said))
+    for status in statuses[1:]:
+        status.timestamp.CopyFrom(now.timestamp)
+        yield a2a.TaskStatusUpdateEvent(status=status, **task)
     for artifact in parts.artifacts_of(after.result):
         yield a2a.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **task)
-    if _status(after).state != told.state:
-        now = task_of(after)
-        yield a2a.TaskStatusUpdateEvent(status=now.status, metadata=now.metadata, **task)
+    told = statuses[-1]
+    if now.state != told.state or (now.HasField("message") and now.message != told.message):
+        yield a2a.TaskStatusUpdateEvent(status=now, metadata=task_of(after).metadata, **task)
 
 
 async def _ring_on_changes(handoff: Handoff, bell: asyncio.Event) -> None:
