@@ -100,6 +100,9 @@ def decide(
         verdict, facts = refusal.verdict(event_id, seq), refusal.facts
         if kind in ("accept", "effect", "redeem"):
             verdict.go = False
+    finally:
+        # A refusal's traceback holds this frame, and so the message, until the next collection.
+        del event
     return Entry(0, position, body, kind, handoff, binding, verdict, facts)
 
 
