@@ -9,8 +9,17 @@ from collections.abc import Callable, Sequence
 from batonlog_events.decide import decide, service_entry
 from batonlog_events.envelope import Seal
 from batonlog_events.evolve import evolve, resume
-from batonlog_events.facts import AgentSet, Fact, Moved
-from batonlog_events.ledger import SERVICE, UNSEALED, Binding, Cursor, Entry, Head, Record
+from batonlog_events.facts import AgentSet, Fact
+from batonlog_events.ledger import (
+    SERVICE,
+    UNSEALED,
+    Binding,
+    Cursor,
+    Entry,
+    Head,
+    Record,
+    facts_size,
+)
 from batonlog_events.limits import RECORD_BYTES_TARGET
 from batonlog_events.outbox import Outbox
 from batonlog_events.parsing import heading_of
@@ -19,9 +28,8 @@ from batonlog_events.rules.upkeep import fire_timer, follow_up
 from batonlog_events.state import State
 from batonlog_events.verdict import Refusal
 
-# Rough sizes, on the high side: a record only has to stay far below the broker's limit.
+# A rough size, on the high side: a record only has to stay far below the broker's limit.
 _ENTRY_BYTES = 200
-_FACT_BYTES = 150
 
 
 class Batch:
@@ -113,11 +121,9 @@ class Batch:
         self._bytes += len(entry.body) + _ENTRY_BYTES
         if entry.facts:
             self.outbox.news(entry)
+            self._bytes += facts_size(entry.facts)
             for fact in entry.facts:
-                self._bytes += _FACT_BYTES
-                if type(fact) is Moved:
-                    self._bytes += 2 * len(fact.handoff) + len(fact.reason or "")
-                elif type(fact) is AgentSet and fact.cause in ("rotated", "revoked"):
+                if type(fact) is AgentSet and fact.cause in ("rotated", "revoked"):
                     self.keys_retired = True
 
     def record(self, cursor: Cursor) -> Record:

@@ -9,7 +9,8 @@ from batonlog_events import events as e
 from batonlog_events.envelope import Seal
 from batonlog_events.evolve import content_key
 from batonlog_events.facts import Conflicted, Fact
-from batonlog_events.ledger import UNSEALED, Binding, Entry, Seen
+from batonlog_events.ledger import UNSEALED, Binding, Entry, Seen, facts_size
+from batonlog_events.limits import FACTS_BYTES_MAX
 from batonlog_events.parsing import heading_of, parse_event
 from batonlog_events.rules import approvals, checking, effects, grants, holding, identity, offering
 from batonlog_events.rules.turn import Repeated, Turn
@@ -103,6 +104,13 @@ def decide(
     finally:
         # A refusal's traceback holds this frame, and so the message, until the next collection.
         del event
+    # Two facts can't be that large, and most events have no more.
+    if len(facts) > 2 and facts_size(facts) > FACTS_BYTES_MAX:
+        message = (
+            f"this event would add over {FACTS_BYTES_MAX:,} bytes to the ledger; "
+            "send its evidence in parts, or use shorter IDs"
+        )
+        verdict, facts = Refusal("too_much_evidence", message).verdict(event_id, seq), ()
     return Entry(0, position, body, kind, handoff, binding, verdict, facts)
 
 

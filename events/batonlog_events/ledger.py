@@ -174,6 +174,10 @@ def read_record(data: bytes, after: Head, service_key: bytes | None) -> tuple[Re
     return record, _head(record, digest)
 
 
+def facts_size(facts: Sequence[Fact]) -> int:
+    return len(_encode(facts))
+
+
 def content_size(data: bytes) -> int:
     return zstandard.frame_content_size(memoryview(data)[_CONTENT_START:])
 

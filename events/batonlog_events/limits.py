@@ -14,6 +14,8 @@ MESSAGE_EVENTS_MAX = 1000
 RECORD_BYTES_TARGET = MIB // 2
 # Above the largest record: the target, one event, and a whole handoff's evidence as facts.
 BROKER_PAYLOAD_BYTES_MAX = 32 * MIB
+# Of what one event sets off. Facts repeat IDs, so they can be far larger than their event.
+FACTS_BYTES_MAX = 24 * MIB
 EVIDENCE_BYTES_MAX = 8 * MIB
 DOCUMENT_BYTES_MAX = 256 * MIB
 DOCUMENT_PIECE_BYTES = MIB // 2

@@ -110,10 +110,11 @@ def confirm(turn: Turn, event: e.Confirm) -> None:
     claim = _visible_claim(outlook, event.claim)
     if not claim.draft:
         raise Refusal("wrong_state", f"the claim {shown(event.claim)} is not a draft")
-    require_room(turn.state, handoff, len(turn.body))
+    holders = dict.fromkeys((handoff.id, *outlook.holders_of(event.claim)))
+    require_room(turn.state, handoff, len(turn.body) * len(holders))
     cited = {source.uri: str(source.version) for source in event.sources}
     # The claim is lifted for all who hold it, so each of them now rests on these sources.
-    for name in dict.fromkeys((handoff.id, *outlook.holders_of(event.claim))):
+    for name in holders:
         theirs = Outlook(turn.state, turn.state.handoffs[name])
         for uri, version in cited.items():
             _require_current(outlook, uri, version)

@@ -14,6 +14,9 @@ from batonlog_events.state import Evidence, Handoff, State
 from batonlog_events.values import canonical, digest_of
 from batonlog_events.verdict import Refusal, shown
 
+# In one entry, so that it fits a record. The rest follow in further entries.
+_REPORTS_MAX = 2000
+
 
 def require_room(state: State, handoff: Handoff, added_bytes: int) -> None:
     if added_bytes and (
@@ -164,13 +167,15 @@ class Gathering:
     def report_contradictions(self) -> None:
         """Those that an ancestor's new claim has opened with this handoff's own."""
         for about, claim_ids in self.own.claims_about.items():
-            reported = self.own.contested.get(about, ())
+            reported = set(self.own.contested.get(about, ()))
             for claim_id in claim_ids:
                 if claim_id not in reported and (claim := self.outlook.stored_claim(claim_id)):
                     self._look_for_rival(claim)
             self.contradicted = [c for c in self.contradicted if c.rival not in reported]
-            self.turn.facts += self.contradicted
+            self.turn.facts += self.contradicted[:_REPORTS_MAX]
             self.contradicted = []
+            if len(self.turn.facts) >= _REPORTS_MAX:
+                return
 
     def require_sound(self) -> None:
         """Refuses while a decisive source has changed, or a contradiction is open."""
