@@ -12,6 +12,7 @@ from batonlog_events.limits import MIB
 from batonlog_events.subjects import Subjects
 from batonlog_service.aggregator import process
 from batonlog_service.broker.ledger import FenceLost, append
+from batonlog_service.broker.ledger_feed import LedgerFeed
 from batonlog_service.broker.reader import StreamReader
 from batonlog_service.broker.safety import node_faults, stream_faults
 from rig import running_rig, source
@@ -135,6 +136,23 @@ async def test_the_reader_notices_a_dropped_message(rig, monkeypatch):
     async with reading(jetstream, subjects.ledger_stream, start=1) as read:
         await eventually(lambda: 6 in read)
         assert read == [1, 2, 3, 4, 5, 6] and not to_drop
+
+
+async def test_a_record_that_one_replica_skips_is_fetched_from_the_leader(rig, monkeypatch):
+    jetstream, subjects = await scratch_ledger(rig)
+    for number in (1, 2, 3):
+        await append(jetstream, subjects, number, b"%d" % number, never_short)
+    deliver, taken = LedgerFeed._deliver, []
+
+    def damaged_replica(self, sequence, subject, data):
+        if not (subject and sequence == 2):
+            deliver(self, sequence, subject, data)
+
+    monkeypatch.setattr(LedgerFeed, "_deliver", damaged_replica)
+    async with LedgerFeed(jetstream, subjects.ledger_stream, 0) as feed:
+        while b"3" not in taken:
+            taken += await feed.take()
+    assert taken == [b"1", b"2", b"3"]
 
 
 async def test_stored_headers_and_junk_stop_nothing(rig):

@@ -1,15 +1,18 @@
 """Flipped bits, shortened stores and full disks."""
 
 import asyncio
+import json
 import os
 import resource
+import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
 
 from batonlog import Brief, Pending
-from batonlog_service.scratch import wait_until
+from batonlog_service.aggregator.store import SqliteStore
+from batonlog_service.scratch import Service, wait_until
 from rig import blocks, flip_bit, running_rig, source
 from waiting import eventually
 
@@ -73,6 +76,40 @@ async def test_a_deleted_ledger_is_not_begun_again(rig):
     assert "the broker has none" in await rig.refusal()
 
 
+async def test_an_intake_that_has_lost_its_end_skips_no_new_event(rig, tmp_path):
+    admin = await rig.agent()
+    [folder] = rig.workspace.broker_folder.glob(f"jetstream/*/streams/{rig.subjects.intake_stream}")
+    rig.stop_broker(cleanly=True)
+    shutil.copytree(folder, tmp_path / "earlier")
+    rig.start_broker()
+    for number in range(10, 15):
+        await admin.publish(source(number))
+    await rig.stop()
+    rig.stop_broker(cleanly=True)
+    shutil.rmtree(folder)
+    (tmp_path / "earlier").rename(folder)
+    rig.start_broker()
+    await admin.store(source("under a used sequence"))
+    await rig.start()
+    await admin.publish(source("later"))
+    assert "under a used sequence" in await rig.ids_of("admin")
+
+
+async def test_a_local_store_that_cannot_be_written_is_kept(rig, monkeypatch, caplog):
+    def full(*arguments):
+        error = sqlite3.OperationalError("database or disk is full")
+        error.sqlite_errorcode = sqlite3.SQLITE_FULL
+        raise error
+
+    admin = await rig.agent()
+    with monkeypatch.context() as disk:
+        disk.setattr(SqliteStore, "save", full)
+        await admin.publish(source("unsaved"))
+        await eventually(lambda: "Is the disk full?" in caplog.text)
+    assert (await admin.publish(source("unsaved"))).duplicate
+    assert "rebuilding" not in caplog.text
+
+
 async def test_a_damaged_witness_is_not_taken_for_a_damaged_ledger(rig, caplog):
     await rig.stop()
     flip_bit(rig.workspace.keys_folder / "head-one", b"00000")
@@ -131,3 +168,22 @@ async def test_the_service_goes_on_by_itself_once_a_full_disk_has_room(own):
         await asyncio.to_thread(wait_until, lambda: own.running.pids["nats"] != broker)
         assert (await admin.publish(source("during"))).outcome == "applied"
         assert (await admin.publish(source("before"))).seq == before.seq
+
+
+def test_the_way_back_that_the_message_names_works(tmp_path):
+    backup, event = str(tmp_path / "backup.jsonl"), json.dumps(source("kept"))
+    with Service(tmp_path / "workspace") as service:
+        first = json.loads(service.cli("publish", input=event).stdout)
+        assert service.cli("export", backup).returncode == 0
+    workspace = service.workspace
+    [block] = blocks(workspace.broker_folder, workspace.subjects.ledger_stream)
+    os.truncate(block, block.stat().st_size // 2)
+    refused = service.cli("serve", "--port", "0", "--http-port", "0")
+    assert refused.returncode == 1 and "ready" not in refused.stdout
+    assert_names_the_way_back(refused.stderr)
+    workspace.broker_folder.rename(tmp_path / "damaged")
+    restored = service.cli("restore", backup)
+    assert restored.returncode == 0, restored.stderr
+    with service, service.blocking_agent() as admin:
+        again = admin.publish(source("kept"))
+        assert (again.seq, again.duplicate) == (first["seq"], True)

@@ -1,5 +1,6 @@
 """The aggregator's core under a flood, with a list for its intake and a clock that we move."""
 
+import gc
 import json
 import random
 
@@ -143,6 +144,20 @@ def test_a_flood_of_large_events_stays_in_the_intake():
     decided = bench.finish()
     assert decided.index(("quiet", "0")) < 10
     bench.assert_each_once_in_order(decided)
+
+
+def test_refused_events_leave_nothing_for_the_collector():
+    # The roles collect so seldom that a flood of large ones would fill the memory.
+    bench = Bench()
+    bench.flood("flood", 2, events=100, unknown_field=1)
+    bench.flood("spate", 2, events=100)
+    gc.collect()
+    gc.disable()
+    try:
+        bench.finish()
+        assert gc.collect() < 200
+    finally:
+        gc.enable()
 
 
 def test_a_flooder_is_told_to_slow_down_and_not_to_send_again():

@@ -7,7 +7,7 @@ import pytest
 
 from batonlog import SlowDown
 from batonlog_events.limits import MIB
-from batonlog_service.aggregator import core, lanes
+from batonlog_service.aggregator import core, lanes, leader
 from rig import running_rig, signed, source
 from waiting import eventually
 
@@ -24,11 +24,16 @@ async def test_a_raw_flood_is_overtaken_warned_and_decided_in_full(tmp_path, mon
     # So that a short flood is warned, and has to be read from the intake a second time.
     monkeypatch.setattr(core, "_SLOW_DOWN_MS", 1)
     monkeypatch.setattr(lanes, "_HANDED_OVER_BYTES_MAX", MIB // 8)
+    # A slow machine is no outage, whose backlog would keep its order.
+    monkeypatch.setattr(leader, "_OUTAGE_MS", 600_000)
     async with running_rig(tmp_path, intake_quota=64) as rig:
         link, quiet, heard = await rig.raw("flood"), await rig.agent("quiet"), []
         link.listen(rig.subjects.inbox("flood", "all"), lambda *message: heard.append(message[2]))
         count = 20_000
-        await flood(rig, link, [map(source, range(n, n + 500)) for n in range(0, count, 500)])
+        with monkeypatch.context() as held_up:
+            held_up.setattr(core.Aggregator, "work", lambda *_: None)
+            await flood(rig, link, [map(source, range(n, n + 500)) for n in range(0, count, 500)])
+            await quiet.store(source("first"))
         assert (await quiet.publish(source("first"))).seq < count
         # More messages than its quota, which only a trim around the lane makes room for.
         for number in range(70):

@@ -29,7 +29,7 @@ _TRIM_BYTES = 64 * MIB
 _FLOOD_TRIM_SECONDS = 0.25
 _LANE_BYTES_MAX = MIB
 # Above the largest message.
-_LANE_PULL_BYTES = 3 * MIB
+_PULL_BYTES = 4 * MIB
 
 
 class Intake:
@@ -46,9 +46,8 @@ class Intake:
         self._jetstream, self._system, self._on_halt = jetstream, system, on_halt
         self._stream = workspace.subjects.intake_stream
         self._generation, self._next_to_read = core.cursor.generation, core.cursor.sequence
-        self._reader = StreamReader(
-            jetstream, self._stream, self._position, self._deliver, self._room
-        )
+        self._new_reader = partial(StreamReader, jetstream, self._stream, pull_bytes=_PULL_BYTES)
+        self._reader = self._new_reader(self._position, self._deliver, self._room)
         self._lane_readers: dict[str, tuple[Lane, asyncio.Task[None]]] = {}
         self._drained, self._look_now = asyncio.Event(), asyncio.Event()
         # At this time the intake ended at this sequence; timers up to then wait for it to be read.
@@ -219,8 +218,8 @@ class Intake:
                 lane.add(IntakeMessage(generation, sequence, agent, data))
                 self._chores.wake.set()
 
-        reader = StreamReader(self._jetstream, self._stream, position, deliver, room)
-        reader.narrow(self._workspace.subjects.intake(agent), _LANE_PULL_BYTES)
+        subject = self._workspace.subjects.intake(agent)
+        reader = self._new_reader(position, deliver, room, subject=subject)
         reading = self._chores.start(reader.run())
         try:
             while True:

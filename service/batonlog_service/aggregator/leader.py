@@ -100,7 +100,7 @@ class Leader:
                 link.stop_listening(subject)
             self._chores.cancel()
 
-    async def _take_over(self) -> None:
+    async def _take_over(self, may_repeat: bool = True) -> None:
         """Winning the fence comes before any answer: until then the state may be stale."""
         admin_key = ""
         if self._core.head.number == 0:
@@ -114,7 +114,8 @@ class Leader:
         self._link.send(self._subjects.internal(TAKEOVER_SUBJECT), b"%d" % commit.head.number)
         self._intake.note_outage()
         # The grace runs from the record's time, and must not be spent on waiting for the broker.
-        self._outage |= self._clock.now() - now > _OUTAGE_MS
+        if may_repeat and self._clock.now() - now > _OUTAGE_MS:
+            await self._take_over(may_repeat=False)
 
     async def _turn_for_ever(self) -> None:
         core, intake, loop = self._core, self._intake, asyncio.get_running_loop()

@@ -1,14 +1,17 @@
 """The ledger's records from some point on, for whoever follows it."""
 
 import asyncio
+import logging
 from collections import deque
 from contextlib import suppress
 from types import TracebackType
 from typing import Self
 
 from batonlog_events.limits import MIB
-from batonlog_service.broker.jetstream import JetStream
+from batonlog_service.broker.jetstream import BrokerError, JetStream
 from batonlog_service.broker.reader import StreamReader
+
+log = logging.getLogger("batonlog")
 
 _BUFFER_BYTES = 4 * MIB
 # Records are packed, and may be a hundred times this size once they are read.
@@ -31,6 +34,9 @@ class LedgerFeed:
         rest_seconds: float = 0,
     ) -> None:
         self._next, self._rest_seconds = after + 1, rest_seconds
+        self._jetstream, self._stream = jetstream, stream
+        # A record that the consumer passed over.
+        self._skipped = 0
         self._records: deque[bytes] = deque()
         self._bytes = 0
         self._changed, self._drained = wake or asyncio.Event(), asyncio.Event()
@@ -75,9 +81,19 @@ class LedgerFeed:
         return taken
 
     async def _position(self) -> int:
+        # The consumer may have been on a damaged replica, while the leader's copy is whole.
+        if self._skipped == self._next:
+            with suppress(BrokerError):
+                if data := await self._jetstream.message(self._stream, self._next):
+                    log.warning("a node lacks record %d of the ledger; another has it", self._next)
+                    self._deliver(self._next, b"", data)
         return self._next
 
     def _deliver(self, sequence: int, subject: bytes, data: bytes) -> None:
+        if sequence != self._next and self._skipped != self._next:
+            self._skipped = self._next
+            self._reader.restart()
+            return
         self._next = sequence + 1
         self._records.append(data)
         self._bytes += len(data)

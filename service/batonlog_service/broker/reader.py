@@ -32,7 +32,7 @@ _PULL_ENDED = re.compile(rb"NATS/1.0 (404|408|409 Message Size Exceeds|409 Batch
 class StreamReader:
     """`position` is asked, before each new consumer, for the sequence to go on from.
 
-    `room` is awaited before each pull, which brings at most one broker payload's worth of bytes.
+    `room` is awaited before each pull, which brings up to `pull_bytes`: more than any message.
     Unless it `waits`, a pull ends as soon as it has all there is, and `is_drained` turns true.
     """
 
@@ -44,6 +44,8 @@ class StreamReader:
         deliver: Deliver,
         room: Callable[[], Awaitable[None]],
         waits: bool = True,
+        pull_bytes: int = BROKER_PAYLOAD_BYTES_MAX,
+        subject: str | None = None,
     ) -> None:
         self._waits, self.is_drained = waits, False
         self._jetstream, self._link, self._stream = jetstream, jetstream.link, stream
@@ -52,13 +54,9 @@ class StreamReader:
         self._delivered = self._wanted = 0
         # Resolves when the pull is over: to whether the consumer can be trusted with another.
         self._pull: asyncio.Future[bool] | None = None
-        self._filter: dict[str, str] = {}
-        self._pull_bytes = BROKER_PAYLOAD_BYTES_MAX
+        self._filter = {"filter_subject": subject} if subject else {}
+        self._pull_bytes = pull_bytes
         self._failures = 0
-
-    def narrow(self, subject: str, pull_bytes: int) -> None:
-        """Before `run`: to one subject, whose messages are all smaller than `pull_bytes`."""
-        self._filter, self._pull_bytes = {"filter_subject": subject}, pull_bytes
 
     def restart(self) -> None:
         """Goes on through a new consumer, which may be on another node."""

@@ -193,7 +193,7 @@ def _run_role(run: Callable[[], Coroutine[Any, Any, None]]) -> int:
         log.error("%s", error)
         return 1
     except Exception:
-        log.exception("a bug in batonlog: please report it")
+        log.exception("stopped by an unexpected error")
         return 1
     return 0
 
