@@ -32,7 +32,7 @@ CHECKS = {
     "one_start": "P8: a key starts again only after it was recorded as not done",
     "one_effect": "P8: the target is hit at most once for a key, and only after a go",
     "record": "P9: records form one signed chain, and each event is provably its author's",
-    "audit": "P9: SQL on the projections agrees with the ledger",
+    "audit": "P9: SQL agrees with the ledger, and an export verifies offline",
 }
 # A run in which one of these never happened has not put the promises to the test.
 SITUATIONS = (

@@ -35,7 +35,9 @@ class Rights:
         self._report = report
         # Revoked agents are not in here.
         self.agents: dict[str, Party] = {}
-        self._grants: dict[str, tuple[Event, float]] = {}
+        # Live grants and their expiry: by object, all patterns sharing `*`, and then by ID.
+        self._grants: dict[str, dict[str, tuple[Event, float]]] = {}
+        self._filed_under: dict[str, str] = {}
 
     def answers_to(self, name: str, address: str) -> bool:
         party = self.agents.get(name)
@@ -46,7 +48,8 @@ class Rights:
     def grants(self, name: str, action: str, target: str, now: int) -> list[Event]:
         return [
             grant
-            for grant, expires_at in self._grants.values()
+            for place in dict.fromkeys(("*", target))
+            for grant, expires_at in self._grants.get(place, {}).values()
             if now < expires_at
             and self.answers_to(name, grant["to"])
             and covers(grant, action, target)
@@ -69,9 +72,12 @@ class Rights:
         elif kind == "grant":
             lasts = event.get("expires_in")
             expires_at = now + max(1, round(lasts * 1000)) if lasts else float("inf")
-            self._grants[event["grant"]] = event, expires_at
+            place = self._filed_under[event["grant"]] = (
+                "*" if "*" in event["object"] else event["object"]
+            )
+            self._grants.setdefault(place, {})[event["grant"]] = event, expires_at
         elif kind == "revoke_grant":
-            self._grants.pop(event["grant"], None)
+            self._withdraw(event["grant"])
         elif kind == "revoke":
             self.agents.pop(event["name"], None)
         elif (managed := self.agents.get(event["name"])) is None:
@@ -80,3 +86,9 @@ class Rights:
             managed.key = public_bytes(event["key"])
         elif event.get("roles") is not None:
             managed.roles = event["roles"]
+
+    def _withdraw(self, grant: str) -> None:
+        if (place := self._filed_under.pop(grant, None)) is not None:
+            del self._grants[place][grant]
+            if not self._grants[place]:
+                del self._grants[place]

@@ -4,10 +4,12 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
+from subprocess import CompletedProcess
 
 from batonlog import Agent, Pending, Refused
 from batonlog.credentials import Credentials
@@ -28,6 +30,7 @@ from batonlog_service.workspace import Fatal, new_signer, write_private
 # For starting, for all work to end after the last fault, and for any standstill in between.
 _PATIENCE_SECONDS = 150.0
 _EVENTS_MIN_PER_SECOND = 20
+_EXPORT = "export.jsonl"
 _AUDIT = f"""
     SELECT state AS name, count(*) AS n FROM handoffs GROUP BY state
     UNION ALL SELECT outcome, count(*) FROM events WHERE author != '{SERVICE}' GROUP BY outcome
@@ -90,14 +93,11 @@ class Run:
             self._jetstream = JetStream(link)
             settled = await self._live_through()
             self._enter("check")
+            exporting = asyncio.create_task(self._export()) if settled else asyncio.sleep(0)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._copy_ledger(), _PATIENCE_SECONDS if settled else 10)
-        key, hits = rig.workspace.signer.public_bytes, FolderTarget(self._root / "target").hits()
-        pushes = read_journals(self._root / "journals")
-        judge(
-            History(rig.workspace.id, key, self._ledger(), pushes, hits, self._audited, settled),
-            report,
-        )
+            await exporting
+        self._judge(settled)
         stormed = self._result.seconds.get("storm", 0)
         report.require_traffic(max(plan.events, int(stormed * _EVENTS_MIN_PER_SECOND)))
         # These two need an intake that is never deleted, and a clock that never jumps.
@@ -106,6 +106,19 @@ class Run:
             report.fail("too little traffic", "no fault struck")
         self._enter("")
         return self._result
+
+    def _judge(self, settled: bool) -> None:
+        """The service is gone by now, so `verify` has nothing but the file."""
+        workspace, root = self._rig.workspace, self._root
+        seen = read_journals(root / "journals"), FolderTarget(root / "target").hits()
+        key = workspace.signer.public_bytes
+        history = History(workspace.id, key, self._ledger(), *seen, self._audited, settled)
+        with ThreadPoolExecutor(1) as thread:
+            verifying = thread.submit(self._verify) if settled else None
+            judge(history, self._report)
+        if verifying is not None:
+            done = verifying.result()
+            self._report.require("audit", done.returncode == 0, "verify says:", done.stderr[-600:])
 
     def _enter(self, phase: str) -> None:
         self._result.seconds[self._phase] = round(time.monotonic() - self._phase_began, 1)
@@ -195,6 +208,14 @@ class Run:
                     if isinstance(error, Refused) and error.code != "behind":
                         raise Fatal(f"the audit failed: {error}") from None
                 await asyncio.sleep(0.2)
+
+    async def _export(self) -> None:
+        done = await asyncio.to_thread(self._rig.service.cli, "export", str(self._root / _EXPORT))
+        self._report.require("audit", done.returncode == 0, "export failed:", done.stderr[-600:])
+
+    def _verify(self) -> CompletedProcess[str]:
+        anchors = "--key", self._rig.workspace.signer.public, "--head", self._watch.head.hash.hex()
+        return self._rig.service.cli("verify", str(self._root / _EXPORT), *anchors)
 
     async def _copy_ledger(self) -> None:
         stream, digest, number = self._rig.workspace.subjects.ledger_stream, sha256(), 0
