@@ -1,11 +1,13 @@
 """One story that leaves a row in every table, and its projections without a broker."""
 
 import msgspec
+from click.testing import CliRunner
 
 from batonlog_events.ledger import read_record
 from batonlog_projections import sandbox
 from batonlog_projections.database import Projections
 from batonlog_projections.rows import Rows
+from batonlog_service.cli import main
 from story import BRIEF, Story
 
 REFUND = {"key": "refund", "action": "pay.refund", "object": "order/7", "args": {"amount": 40}}
@@ -102,6 +104,12 @@ def refund_story(after_each=lambda story: None):
     s.code("ann", "offer", handoff="rally", to="cy", brief=BRIEF)
     s.send_bytes("ann", b'{"type": "offer", \xff\n')
     return s
+
+
+def command(folder, *arguments, input=None):
+    """A command in this process, which saves the time that Python takes to start."""
+    runner = CliRunner(env={"BATONLOG_DATA": str(folder), "BATONLOG_URL": None})
+    return runner.invoke(main, arguments, input=input, catch_exceptions=False)
 
 
 class Projected:

@@ -21,7 +21,7 @@ from batonlog_projections.rows import SCHEMAS
 # These make the tables and views that auditors use, in this order.
 _DEFINITIONS = ("handoffs", "rights", "evidence", "effects")
 # These bound what a killed projector must project again.
-_CHECKPOINT_BYTES = 128 * MIB
+_CHECKPOINT_BYTES = 64 * MIB
 _CHECKPOINT_SECONDS = 60
 MEMORY_BYTES = 1024 * MIB
 # A large sort may spill this many times the memory to disk.
@@ -30,6 +30,8 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
+    # DuckDB's own checkpoints would compress the same last rows again and again.
+    "checkpoint_threshold": "1TB",
 }
 
 
@@ -48,6 +50,11 @@ def described_tables(db: duckdb.DuckDBPyConnection) -> list[Table]:
         columns = [Column(column, str(kind), guide.columns[column]) for column, kind, *_ in found]
         tables.append(Table(name, guide.about, columns))
     return tables
+
+
+def _latest_of_each(moves: pa.Table) -> pa.Table:
+    places = dict(zip(moves["handoff"].to_pylist(), range(len(moves)), strict=True))
+    return moves.take(list(places.values()))
 
 
 class Outdated(Exception):
@@ -112,7 +119,8 @@ class Projections:
             for name, table in tables.items():
                 db.register(f"new_{name}", table)
                 db.execute(f"INSERT INTO {_stored_name(name)} FROM new_{name}")
-            if "fact_moved" in tables:
+            if moves := tables.get("fact_moved"):
+                db.register("latest_moves", _latest_of_each(moves))
                 if "fact_opened" not in tables:
                     db.register("new_fact_opened", SCHEMAS["fact_opened"].empty_table())
                 db.execute(self._advance)

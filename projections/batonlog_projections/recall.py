@@ -88,14 +88,15 @@ class Recall:
         self._db, self.case, self.until = db, family.case, until
         members = [family.members[name] for name in handoffs]
         self._since = min(member.offer_seq for member in members)
-        # Only a late result comes after a handoff's end.
+        # Only a late result, or word on an effect, comes after a handoff's end.
         ended = max(until if m.state in f.OPEN else m.updated_seq for m in members)
         condition, params = one_of("handoff", handoffs)
         self.facts: dict[type, list[Dated]] = {
             kind: self._read(kind, condition, params, until if kind is f.Said else ended)
             for kind in _OF_HANDOFFS
         }
-        self.facts[f.EffectSet] = self._read(f.EffectSet, condition, params, until)
+        for kind in (f.ApprovalSet, f.EffectSet):
+            self.facts[kind] = self._read(kind, condition, params, until)
         self.facts = self._cited() | self.facts
         self.state = State()
         self._keep_bodies()

@@ -3,8 +3,7 @@
 The caller supplies a cursor in a read-only transaction, and watches time and memory.
 """
 
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -31,8 +30,6 @@ _BARRED_FUNCTIONS = {"json_serialize_plan", "current_setting", "getenv", "write_
 _ENGINE_VIEWS = ("duckdb_", "pg_", "pragma_", "sqlite_")
 _SCHEMAS = {"batonlog", "main", "log", "information_schema"}
 _encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
-# The relation that DuckDB recommends instead is computed whole if it has parameters.
-warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
 
 
 def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
@@ -60,8 +57,7 @@ def _objection(node: dict[str, Any]) -> str | None:
     return None
 
 
-def _execute(db: DuckDBPyConnection, sql: str, params: Parameters) -> list[str]:
-    """Returns the names of the columns, each one different, as JSON objects need them."""
+def _checked(db: DuckDBPyConnection, sql: str) -> str:
     [(serialized,)] = db.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()
     tree = msgspec.json.decode(serialized)
     if tree["error"] and "Only SELECT" not in tree["error_message"]:
@@ -70,13 +66,22 @@ def _execute(db: DuckDBPyConnection, sql: str, params: Parameters) -> list[str]:
         raise Refusal("query_failed", "give exactly one SELECT; the projections are read-only")
     for objection in filter(None, map(_objection, _nodes(tree))):
         raise Refusal("query_failed", objection)
+    return sql
+
+
+def _distinct(columns: Iterable[str]) -> list[str]:
+    """In a JSON object, two columns of one name would become one."""
     names: dict[str, None] = {}
-    for first_choice, *_ in db.execute(sql, params).description:
+    for first_choice in columns:
         name, number = first_choice, 0
         while name in names:
             name = f"{first_choice}_{(number := number + 1)}"
         names[name] = None
     return list(names)
+
+
+def _execute(db: DuckDBPyConnection, sql: str, params: Parameters) -> list[str]:
+    return _distinct(column[0] for column in db.execute(_checked(db, sql), params).description)
 
 
 def _embedded(text: str | None) -> Raw | str | None:
@@ -133,8 +138,9 @@ def _arrow_page(last: bool, schema: pa.Schema, batches: list[pa.RecordBatch]) ->
 
 
 def arrow_pages(db: DuckDBPyConnection, sql: str, params: Parameters) -> Iterator[Page]:
-    columns = _execute(db, sql, params)
-    reader = db.to_arrow_reader(_ARROW_ROWS)
+    # A cursor's own Arrow reader would compute the whole result first.
+    reader = db.sql(_checked(db, sql), params=params).to_arrow_reader(_ARROW_ROWS)
+    columns = _distinct(reader.schema.names)
     schema = pa.schema(map(pa.Field.with_name, reader.schema, columns))
     batches, size = [], 0
     for batch in reader:

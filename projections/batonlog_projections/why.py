@@ -25,8 +25,8 @@ def _short(text: str) -> str:
     return line if len(line) <= _LABEL_LENGTH else f"{line[: _LABEL_LENGTH - 1]}…"
 
 
-def _grouped(dated: list[Dated], field: str) -> dict[str, list[Dated]]:
-    groups: dict[str, list[Dated]] = {}
+def _grouped(dated: list[Dated], field: str) -> dict[Any, list[Dated]]:
+    groups: dict[Any, list[Dated]] = {}
     for item in dated:
         groups.setdefault(getattr(item.fact, field), []).append(item)
     return groups
@@ -45,6 +45,10 @@ class _Tracer:
         self._pins = _grouped(recall.facts[f.Pinned], "uri")
         self._claims = _grouped(recall.facts[f.ClaimSet], "claim")
         self._holdings = _grouped(recall.facts[f.ClaimHeld], "claim")
+        self._runs = {
+            handoff: _grouped(dated, "seq")
+            for handoff, dated in _grouped(recall.facts[f.EffectSet], "handoff").items()
+        }
         self._said = {dated.seq: dated.fact for dated in recall.facts[f.Said]}
         # Custody is traced last, and in a loop: a chain may be thousands of steps long.
         self._untraced: list[tuple[str, str, str, int]] = []
@@ -73,16 +77,27 @@ class _Tracer:
     def _outlook(self, handoff: str) -> Outlook:
         return Outlook(self._state, self._state.handoffs[handoff])
 
-    def effect(self, start: Dated, latest: f.EffectSet) -> str:
+    def _run(self, start: Dated, latest: f.EffectSet, **known: Any) -> str:
+        """An effect without its causes, which have a graph of their own."""
         run: f.EffectSet = start.fact
-        sql = "SELECT status, owner, args, result FROM effects WHERE seq = ? AND handoff = ?"
-        [(status, owner, *values)] = self._db.execute(sql, [run.seq, run.handoff]).fetchall()
-        args, result = (value and msgspec.Raw(value) for value in values)
-        label = f"{run.action} on {run.object} ({run.key}): {status.replace('_', ' ')}"
-        details = {"key": run.key, "action": run.action, "object": run.object, "args": args}
-        details |= {"status": status, "owner": owner, "result": result}
-        details |= {"redeemed_by": latest.redeemed_by, "settled_by": latest.settled_by}
-        node = self._add(("effect", run.seq), start, label, run.by, details)
+        details = {"key": run.key, "action": run.action, "object": run.object}
+        details |= {"status": latest.status, **known}
+        settlers = {"redeemed_by": latest.redeemed_by, "settled_by": latest.settled_by}
+        label = f"{run.action} on {run.object} ({run.key}): {details['status'].replace('_', ' ')}"
+        return self._add(("effect", run.seq), start, label, run.by, details | settlers)
+
+    def effect(self, start: Dated, latest: Dated) -> str:
+        run: f.EffectSet = start.fact
+        sql = "SELECT entry, content FROM log.fact_effect WHERE entry IN (?, ?) AND content <> ''"
+        contents = dict(self._db.execute(sql, [start.seq, latest.seq]).fetchall())
+        known: dict[str, Any] = {"args": msgspec.Raw(contents[start.seq])}
+        if latest.fact.status == "started":
+            sql = "SELECT status, owner FROM effects WHERE seq = ? AND handoff = ?"
+            [standing] = self._db.execute(sql, [run.seq, run.handoff]).fetchall()
+            known["status"], known["owner"] = standing
+        elif latest.seq in contents:
+            known["result"] = msgspec.Raw(contents[latest.seq])
+        node = self._run(start, latest.fact, **known)
         if run.approval is not None:
             for approval in self._approvals(run):
                 self._link(node, "approved by", approval)
@@ -133,6 +148,8 @@ class _Tracer:
         node = self._add(("result", handoff), ending, label, said.by, details)
         for child in children.get(handoff, ()):
             self._link(node, "builds on", self.result(child, children))
+        for start, *later in self._runs.get(handoff, {}).values():
+            self._link(node, "builds on", self._run(start, (later or [start])[-1].fact))
         if handoff == next(iter(children)):  # What its children knew has joined its own.
             for claim in outlook.claims():
                 if not claim.overruled_by:
@@ -244,14 +261,19 @@ def why_effect(db: DuckDBPyConnection, handoff: str, key: str, run: int | None =
     start, *_ = same = [d for d in history if d.fact.seq == (run or history[-1].fact.seq)]
     recall = Recall(db, family, _lineage_with_stating(db, family, start), start.seq)
     tracer = _Tracer(db, recall)
-    tracer.effect(start, same[-1].fact)
+    tracer.effect(start, same[-1])
     return _with_current_versions(db, family.case, tracer.graph())
 
 
 def _first_holders(db: DuckDBPyConnection, family: Family, claims: Any) -> dict[str, str]:
-    where, params = one_of("id", claims)
-    sql = f"SELECT id, handoff FROM claims WHERE case_id = ? AND {where}"
-    return dict(db.execute(sql, [family.case, *params]).fetchall()) if claims else {}
+    if not claims:
+        return {}
+    where, params = one_of("claim", claims)
+    among, names = one_of("handoff", family.members)
+    since = min(member.offer_seq for member in family.members.values())
+    where += f" AND {among} AND entry >= {since:d} AND joined = 0"
+    sql = f"SELECT claim, arg_min(handoff, entry) FROM log.fact_claim_held WHERE {where} GROUP BY 1"
+    return dict(db.execute(sql, params + names).fetchall())
 
 
 def _lineage_with_stating(db: DuckDBPyConnection, family: Family, start: Dated) -> set[str]:

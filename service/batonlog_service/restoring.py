@@ -52,7 +52,9 @@ class Restoration:
         self.verifier = Verifier(backup.signer.public, frozenset(self._heads))
         workspace.seeds = backup.seeds if self._in_place else self._merged_seeds()
         if workspace.broker_folder.exists() and not workspace.settings.urls:
-            self._require_unfinished(f"{workspace.broker_folder} exists")
+            self._require_unfinished(
+                f"{workspace.broker_folder} exists; if it is damaged, move it away"
+            )
 
     def _merged_seeds(self) -> Seeds:
         """A workspace that `cluster init` has just made keeps the keys that its nodes trust."""
@@ -67,7 +69,7 @@ class Restoration:
 
     def _require_unfinished(self, finding: str) -> None:
         if not self._marker.exists():
-            raise Fatal(f"the workspace is not empty: {finding}. A restore never overwrites one.")
+            raise Fatal(f"a restore needs an empty workspace, but {finding}")
 
     def known_beyond(self) -> int | None:
         """After the check: a record that the keys' folder has seen, and the export lacks."""

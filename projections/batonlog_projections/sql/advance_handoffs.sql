@@ -1,4 +1,4 @@
--- Brings the handoff tables up to the moves of one commit, `new_fact_moved`.
+-- Brings the handoff tables up to the last move that each has made in one commit.
 CREATE TEMP TABLE advanced AS
 WITH origins AS (
     SELECT
@@ -16,9 +16,8 @@ SELECT
         nullif(lease_until, 0)
     ) / 1000) END AS deadline,
     reason, entry AS updated_seq, time AS updated_at
-FROM new_fact_moved AS move
-JOIN origins ON origins.id = move.handoff
-WHERE entry IN (SELECT max(entry) FROM new_fact_moved GROUP BY handoff);
+FROM latest_moves AS move
+JOIN origins ON origins.id = move.handoff;
 
 DELETE FROM log.open_handoffs WHERE id IN (SELECT id FROM advanced);
 INSERT INTO log.open_handoffs FROM advanced WHERE deadline IS NOT NULL;

@@ -33,7 +33,7 @@ class Auditing:
         self._follower, self._workspace = follower, workspace
         # Tells this process from other projectors, and from the one that it replaces.
         self.id = os.urandom(8).hex()
-        self._watchdog = Watchdog(25.0, follower.memory_bytes)
+        self._watchdog = Watchdog(workspace.settings.query_seconds, follower.memory_bytes)
         self._cursors = Cursors(self._watchdog, self.id)
         self._turns: dict[str, asyncio.Semaphore] = {}
         follower.make_way = self._make_way

@@ -1,7 +1,9 @@
 """Keeps the projections up with the ledger: in large commits, or at once for a waiting query."""
 
 import asyncio
+import errno
 import logging
+import os
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -24,6 +26,7 @@ _COMMIT_EVENTS = 16_000
 _COMMIT_BYTES = 48 * MIB
 _REST_SECONDS = 0.25
 _COMMIT_SECONDS = 2.0
+_FULL_DISK_SECONDS = 2.0
 _EXPORT_BYTES = 2 * MIB
 _EXPORT_RECORDS_AT_ONCE = 128
 
@@ -31,7 +34,7 @@ _EXPORT_RECORDS_AT_ONCE = 128
 class Follower:
     def __init__(self, jetstream: JetStream, stream: str, path: Path, memory_bytes: int) -> None:
         self._jetstream, self._stream, self._path = jetstream, stream, path
-        self.memory_bytes = memory_bytes
+        self.memory_bytes, self._quiet_until = memory_bytes, 0.0
         self.projections = self._open()
         # Ends all reading of the projections, giving the readers a reason.
         self.make_way: Callable[[Refusal], Awaitable[None]] = lambda why: asyncio.sleep(0)
@@ -66,7 +69,9 @@ class Follower:
             at_once = min(2 * at_once, _EXPORT_RECORDS_AT_ONCE)
         return found
 
-    def close(self) -> None:
+    async def close(self) -> None:
+        self._checked = False
+        await self.make_way(Refusal("behind", "the projector is stopping"))
         self.projections.close()
 
     def rebuild(self) -> None:
@@ -90,16 +95,40 @@ class Follower:
                 await self._follow()
             except LedgerDamaged as error:
                 raise damaged(str(error)) from None
+            except duckdb.Error as error:
+                if not _is_disk_full(error):
+                    raise
+                # A failed write may leave DuckDB unusable, so go back to what the file holds.
+                self._checked = False
+                await self.make_way(Refusal("behind", "the projector's disk is full"))
+                self.projections.close()
+                await asyncio.to_thread(self._wait_for_room)
+                self.projections, self._checked = await asyncio.to_thread(self._open), True
 
     def _open(self) -> Projections:
-        try:
-            return Projections(self._path, self.memory_bytes)
-        except (Outdated, duckdb.Error) as error:
-            if "Could not set lock" in str(error):
-                raise Fatal(f"another process has {self._path} open: {error}") from None
-            log.warning("rebuilding the projections from the ledger: %s", error)
-            Projections.delete(self._path)
-            return Projections(self._path, self.memory_bytes)
+        """Blocks for as long as the disk is full."""
+        is_discarded = False
+        while True:
+            try:
+                return Projections(self._path, self.memory_bytes)
+            except (Outdated, duckdb.Error, OSError) as error:
+                if _is_disk_full(error):
+                    self._wait_for_room()
+                    is_discarded = False
+                elif "Could not set lock" in str(error):
+                    raise Fatal(f"another process has {self._path} open: {error}") from None
+                elif is_discarded:
+                    raise
+                else:
+                    log.warning("rebuilding the projections from the ledger: %s", error)
+                    Projections.delete(self._path)
+                    is_discarded = True
+
+    def _wait_for_room(self) -> None:
+        if time.monotonic() > self._quiet_until:
+            log.warning("the disk of %s is full; queries wait until there is room", self._path)
+        time.sleep(_FULL_DISK_SECONDS)
+        self._quiet_until = time.monotonic() + 60
 
     async def _follow(self) -> None:
         head = self.projections.head
@@ -144,6 +173,8 @@ class Follower:
         try:
             await asyncio.to_thread(self.projections.commit, tables, head)
         except duckdb.Error as error:
+            if _is_disk_full(error):
+                raise
             # Most likely queries have taken the memory. A second failure ends the process.
             log.warning("a commit failed, and is tried again: %s", error)
             await self.make_way(Refusal("query_failed", "stopped: the projector needs the memory"))
@@ -151,6 +182,10 @@ class Follower:
                 await asyncio.to_thread(self.projections.commit, tables, head)
         async with self._committed:
             self._committed.notify_all()
+
+
+def _is_disk_full(error: Exception) -> bool:
+    return any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))
 
 
 async def _woken(event: asyncio.Event, at_latest: float) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 from collections.abc import Awaitable, Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from faststream.nats import NatsBroker, NatsMessage
 from faststream.security import BaseSecurity
 
 from batonlog.link import Link, NoAnswer, NoResponders, login_options
+from batonlog_events.limits import MIB
 from batonlog_events.protocol import Delegated, Push, Reply, push_parts
 from batonlog_events.verdict import Refusal
 from batonlog_service.aggregator.asks import AUDIT_SERVICE, BLOB_SERVICE
@@ -35,7 +36,8 @@ async def run_projector(workspace: Workspace, name: str, on_ready: Callable[[], 
     link = Link(login := workspace.login())
     await link.open(patience=float("inf"), denial_patience=float("inf"))
     path = workspace.projections_folder / f"{name}.duckdb"
-    follower = Follower(JetStream(link), workspace.subjects.ledger_stream, path, 2**30)
+    memory_bytes = workspace.settings.query_memory_mib * MIB
+    follower = Follower(JetStream(link), workspace.subjects.ledger_stream, path, memory_bytes)
     options = login_options(login, login.credentials())
     tls = options.pop("tls")
     broker = NatsBroker(
@@ -57,8 +59,11 @@ async def run_projector(workspace: Workspace, name: str, on_ready: Callable[[], 
     on_ready()
     following = asyncio.create_task(follower.run())
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, following.cancel)
-    with closing(follower), suppress(asyncio.CancelledError):
-        await following
+    try:
+        with suppress(asyncio.CancelledError):
+            await following
+    finally:
+        await follower.close()
 
 
 class _PassedOn(Exception):

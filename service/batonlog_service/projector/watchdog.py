@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from signal import SIGKILL
+from threading import Timer
 from typing import TypeVar
 
 import duckdb
@@ -113,4 +114,4 @@ class Watchdog:
     def _give_up(self) -> None:
         log.warning("a query can't be stopped, so the projector ends")
         self.gave_up = True
-        asyncio.get_running_loop().call_later(_LAST_WORDS_SECONDS, os.kill, os.getpid(), SIGKILL)
+        Timer(_LAST_WORDS_SECONDS, os.kill, (os.getpid(), SIGKILL)).start()
