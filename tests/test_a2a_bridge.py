@@ -168,9 +168,11 @@ async def test_an_agent_that_stays_away_costs_attempts(sender, proxy):
 async def test_evidence_and_exact_values_cross_between_two_batonlogs(shared, sender, proxy, cast):
     far, caller = await cast("far"), await cast("caller")
     source = Source("price-list", "7", checked=True, binding=True)
+    trace = f"00-{'1' * 32}-{'2' * 16}-01"
     guess = Claim("guess", "assumption", "Ten seats")
 
     async def quote(task):
+        assert task.assignment.trace == trace
         seen = task.brief.restated()
         assert (seen.goal, seen.sources[0], seen.claims[0].kind) == ("A report", source, guess.kind)
         found = Claim("total", "inference", f"Discount: {await task.ask('Any discount?')}")
@@ -182,7 +184,8 @@ async def test_evidence_and_exact_values_cross_between_two_batonlogs(shared, sen
         bridging(proxy, url, token=token_of(shared, caller)),
         working(far, quote),
     ):
-        handoff = await sender.offer(proxy.name, brief(payload, sources=[source], claims=[guess]))
+        offered = brief(payload, sources=[source], claims=[guess])
+        handoff = await sender.offer(proxy.name, offered, trace=trace)
         await reaching(handoff, "waiting")
         await handoff.answer("none")
         assert await handoff.result() == payload

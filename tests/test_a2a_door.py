@@ -22,7 +22,7 @@ from batonlog_service.cli import main
 from batonlog_service.scratch import BATONLOG
 from door_contract import OfferContract
 from waiting import eventually
-from working import brief, process, working
+from working import brief, exit_status, process, working
 
 FILE = {"raw": "aGk=", "filename": "hi.txt", "mediaType": "text/plain"}
 
@@ -276,3 +276,5 @@ async def test_the_command_serves_a_role_with_its_own_card(shared, sender, cast,
             assert (await send(client, "Who am I?")).artifacts[0].parts[0].text == sender.name
             with pytest.raises(errors.ContentTypeNotSupportedError):
                 await send(client, FILE | {"mediaType": "image/png"})
+        server.terminate()
+        assert await exit_status(server) == 0

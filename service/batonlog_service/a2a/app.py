@@ -1,6 +1,7 @@
 """The HTTP server: who is calling, and what they may send."""
 
 import asyncio
+import signal
 import socket
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -106,6 +107,9 @@ def a2a_app(
 
 
 async def serve_app(app: Starlette, listening: socket.socket, on_ready: Callable[[], None]) -> None:
-    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1))
+    # Once it has stopped, uvicorn raises the signal again, which would end us with an error.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, server.handle_exit)
     on_ready()
-    await uvicorn.Server(config).serve([listening])
+    await server.serve([listening])
