@@ -60,12 +60,14 @@ class Outbox:
     def verdict(self, seal: Seal, nonce: bytes, body: bytes, verdict: Verdict) -> None:
         answered = Answered(nonce.hex(), verdict)
         if verdict.go or verdict.code == "effect_done":
-            self._enrich(answered, seal.author, nonce, body)
+            self._enrich(answered, seal.author, nonce)
         self._pushes[seal.author, seal.session].verdicts.append(answered)
 
-    def _enrich(self, answered: Answered, author: str, nonce: bytes, body: bytes) -> None:
+    def _enrich(self, answered: Answered, author: str, nonce: bytes) -> None:
         state, verdict = self.state, answered.verdict
-        target = msgspec.json.decode(body, type=_Target)
+        # As first sent: a repeat has the same content, but need not be a valid event.
+        assert verdict.id is not None
+        target = msgspec.json.decode(state.body(author, verdict.id), type=_Target)
         if verdict.handoffs is not None or verdict.epoch is not None:
             taken = [(t.handoff, t.epoch) for t in verdict.handoffs or ()] or [
                 (target.handoff or "", verdict.epoch or 0)

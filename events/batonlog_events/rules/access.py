@@ -9,7 +9,7 @@ AUDITOR_ROLE = "auditor"
 
 
 def addresses(agent: AgentSet) -> list[str]:
-    return [agent.name, *[ROLE_PREFIX + role for role in agent.roles]]
+    return [agent.name, *[ROLE_PREFIX + role for role in dict.fromkeys(agent.roles)]]
 
 
 def answers_to(state: State, name: str, address: str) -> bool:
