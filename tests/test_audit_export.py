@@ -3,6 +3,8 @@
 import io
 import json
 import os
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
@@ -19,6 +21,7 @@ from batonlog_projections import export
 from batonlog_projections.checkpoint import Checkpoint
 from batonlog_projections.verification import Verifier
 from batonlog_service.cli import main
+from batonlog_service.scratch import BATONLOG
 from story import BRIEF, WORKSPACE, Story
 
 FORMAT_1 = Path(__file__).with_name("exports") / "format-1.jsonl"
@@ -248,3 +251,19 @@ def test_an_export_in_format_1_is_read_for_ever():
     done = CliRunner().invoke(main, ["verify", str(FORMAT_1), "--no-attachments", "--json"])
     assert done.exit_code == 0, done.output
     assert json.loads(done.output)["events"] == 65
+
+
+def test_a_terminal_gets_a_progress_bar():
+    terminal, stderr = os.openpty()
+    command = [*BATONLOG, "verify", str(FORMAT_1), "--no-attachments"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=stderr, env={"TERM": "xterm"}
+    ) as run:
+        os.close(stderr)
+        shown = b""
+        with open(terminal, "rb", buffering=0) as screen, suppress(OSError):
+            while piece := screen.read(4096):
+                shown += piece
+        assert run.stdout.read().startswith(b"ok: 66 records")
+    assert b"Verifying" in shown
+    assert b"100%" in shown

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import threading
 
 import duckdb
 import msgspec
@@ -178,3 +179,15 @@ async def test_a_full_disk_is_waited_out_and_is_no_reason_to_discard_the_file(
     monkeypatch.setattr(follower, "_FULL_DISK_SECONDS", 0)
     opened = follower.Follower(None, "ledger", tmp_path / "test.duckdb", 64 * MIB)
     assert (opened.projections.head.seq, failures) == (2, [])
+
+
+async def test_a_query_that_never_got_a_thread_just_times_out(tables, monkeypatch):
+    monkeypatch.setattr("batonlog_service.projector.watchdog.QUERIES_AT_ONCE", 1)
+    watchdog, release = Watchdog(60, 1024 * MIB), threading.Event()
+    with tables.projections.reader() as db:
+        occupying = asyncio.create_task(watchdog.run(db, release.wait))
+        await asyncio.sleep(0)
+        with pytest.raises(Refusal, match="stopped after"):
+            await watchdog.run(db, list, seconds=0.01)
+        release.set()
+        assert (await occupying, watchdog.gave_up) == (True, False)

@@ -314,3 +314,35 @@ def test_ready_question(tables, name):
 def test_questions_take_parameters(tables):
     assert ask(tables, "ping-pong", "case_id", passes="4") == []
     assert ask(tables, "overdue", "handoff", seconds="-3e9") == []
+
+
+def test_odd_content_breaks_no_table_and_no_filter_on_one(tmp_path):
+    story, odd = Story("ann", "bo"), "\x00'\"\\%\U0001f600\u2028"
+    value = {odd: [10**40, 1e-320, -0.0, None]}
+    brief = {"goal": odd * 100, "next_step": odd, "payload": value}
+    for name in ("ann", "bo"):
+        story.ok("admin", "grant", grant=name + odd, to=name, action="*", object="*")
+    evidence = {"claims": [claim(odd, odd, about=odd, value=value)], "open_points": [odd]}
+    story.hand("ann", "bo", odd, brief=brief | evidence, scope=[{"action": "*", "object": "*"}])
+    held = {"handoff": odd, "epoch": 1}
+    story.ok("bo", "effect", key=odd, action=odd, object=odd, args=value, **held)
+    story.ok("bo", "effect_result", handoff=odd, key=odd, status="done", result=value)
+    story.ok("bo", "complete", id="c", result=value, **held)
+    first = story.state.body("bo", "c")
+    for body in (
+        first[:-1] + b',"trace":"\xff"}',
+        b'{"type":"complete","id":"d","handoff":"h","epoch":"one","draft":"maybe"}',
+        b'{"type":"offer","id":"e","brief":',
+        b"[" * 5000,
+        b"",
+    ):
+        story.send_bytes("bo", body)
+    tables = Projected(tmp_path, story)
+    for name, guide in table_guides().items():
+        anything = " OR ".join(f"\"{column}\"::VARCHAR LIKE '%x'" for column in guide.columns)
+        assert len(tables.sql(f"FROM {name} WHERE {anything}")) <= len(tables.sql(f"FROM {name}"))
+    assert tables.sql("SELECT goal FROM handoffs") == [[(odd * 100)[:200]]]
+    assert tables.sql("SELECT args, effects.result, value FROM effects, claims") == [[value] * 3]
+    assert tables.sql("SELECT goal, payload ->> '$.*[0]' FROM briefs") == [
+        [odd * 100, [str(10**40)]]
+    ]

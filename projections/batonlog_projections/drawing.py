@@ -19,6 +19,7 @@ _RELATIONS = {
 }
 _GENERATION = ("wasGeneratedBy", "entity", "activity")
 _GENERATING = {"delivered under", "stated under", "delegated under", "follows"}
+_CHAINED = {"follows", "delegated under", "rechecked after"}
 _MERMAID_SHAPES = {"effect": "{{%s}}", "source": "[(%s)]", "claim": "(%s)", "result": "([%s])"}
 _NOT_PLAIN = re.compile(r"[^\w .,/()'@?!+:-]|(?<=\w):(?=\S)|_")
 
@@ -45,8 +46,8 @@ def tree_lines(graph: Graph) -> Iterator[str]:
         stamp = f"#{node.seq}, {node.by}, {_time(node):%Y-%m-%d %H:%M:%S}"
         yield f"{branch}{edge.relation}: {node.label}  [{stamp}]"
         for place, below in enumerate(reversed(own := causes.get(node.id, []))):
-            if len(own) == 1 and below.relation in ("follows", "delegated under"):
-                # A chain of custody runs straight down, however long it is.
+            if len(own) == 1 and below.relation in _CHAINED:
+                # A chain runs straight down, however long it is.
                 waiting.append((f"{indent}↑ ", indent, below))
             else:
                 marks = ("├─ ", "│  ") if place else ("└─ ", "   ")

@@ -10,8 +10,9 @@ from batonlog_events import facts as f
 from batonlog_events.decide import service_entry
 from batonlog_events.evolve import evolve
 from batonlog_events.ledger import Seen
+from batonlog_events.limits import DOCUMENT_PREFIX
 from batonlog_events.protocol import HandoffView
-from batonlog_events.state import DOCUMENT_PREFIX, State, event_key
+from batonlog_events.state import State, event_key
 from batonlog_events.verdict import Refusal, Verdict, shown
 from batonlog_events.views import handoff_view
 from batonlog_projections.rows import FACT_TABLES

@@ -154,7 +154,8 @@ class Rows:
         for seq, entry in enumerate(record.entries, record.first_seq):
             verdict = entry.verdict
             # Only an applied event is sure to be text.
-            body = entry.body if verdict.code == "ok" else entry.body.decode(errors="replace")
+            is_text = verdict.code == "ok" and not verdict.duplicate
+            body = entry.body if is_text else entry.body.decode(errors="replace")
             add_event(
                 (
                     seq, time, number, authors[entry.seal], verdict.id, entry.type, entry.handoff,

@@ -7,8 +7,9 @@ from duckdb import DuckDBPyConnection
 
 from batonlog_events import facts as f
 from batonlog_events.ledger import SERVICE
+from batonlog_events.limits import DOCUMENT_PREFIX
 from batonlog_events.rules.outlook import Outlook
-from batonlog_events.state import ADMIN, DOCUMENT_PREFIX, case_key
+from batonlog_events.state import ADMIN, case_key
 from batonlog_events.verdict import Refusal, shown
 from batonlog_events.views import content
 from batonlog_projections.answers import Edge, Graph, Node, NodeKind
@@ -16,6 +17,7 @@ from batonlog_projections.recall import Dated, Family, Recall, facts, one_of
 
 CHILDREN_MAX = 200
 _LABEL_LENGTH = 160
+_SOURCE_FLAGS = ("checked", "binding", "decisive")
 # Steps that leave a handoff in the same hands.
 _UNEVENTFUL = {"renewed", "rested", "asked", "answered"}
 
@@ -30,6 +32,15 @@ def _grouped(dated: list[Dated], field: str) -> dict[Any, list[Dated]]:
     for item in dated:
         groups.setdefault(getattr(item.fact, field), []).append(item)
     return groups
+
+
+def _pinned(pin: f.Pinned) -> dict[str, Any]:
+    return {name: getattr(pin, name) for name in ("uri", "version", *_SOURCE_FLAGS)}
+
+
+def _source_label(pin: f.Pinned) -> str:
+    flags = ", ".join(name for name in _SOURCE_FLAGS if getattr(pin, name))
+    return f"{pin.uri} at version {pin.version} ({flags or 'for information'})"
 
 
 class _Tracer:
@@ -194,19 +205,21 @@ class _Tracer:
             self._link(node, "rests on", self._source(pin))
 
     def _source(self, pin: f.Pinned) -> str:
-        if known := self._ids.get(key := ("source", pin.uri, pin.version)):
-            return known
-        history = self._pins[pin.uri]
-        first = next(dated for dated in history if dated.fact.version == pin.version)
-        flags = {"checked": pin.checked, "binding": pin.binding, "decisive": pin.decisive}
-        label = f"{pin.uri} at version {pin.version}"
-        label += f" ({', '.join(name for name in flags if flags[name]) or 'for information'})"
-        details = {"uri": pin.uri, "version": pin.version, **flags}
-        node = self._add(key, first, label, first.fact.by, details)
-        earlier = [d for d in history if d.seq < first.seq]
-        if first.fact.cause == "rechecked" and earlier:
-            self._link(node, "rechecked after", self._source(earlier[-1].fact))
-        return node
+        """With the versions that it has replaced."""
+        wanted = "source", pin.uri, pin.version
+        if wanted in self._ids:
+            return self._ids[wanted]
+        history, later = self._pins[pin.uri], None
+        firsts = {dated.fact.version: at for at, dated in reversed(list(enumerate(history)))}
+        while True:
+            first = history[at := firsts[pin.version]]
+            known = self._ids.get(key := ("source", pin.uri, pin.version))
+            node = known or self._add(key, first, _source_label(pin), first.fact.by, _pinned(pin))
+            if later:
+                self._link(later, "rechecked after", node)
+            if known or first.fact.cause != "rechecked" or at == 0:
+                return self._ids[wanted]
+            pin, later = history[at - 1].fact, node
 
     def _move(self, dated: Dated) -> str:
         move: f.Moved = dated.fact

@@ -118,5 +118,5 @@ SELECT
     body -> '$.result' AS result,
     code
 FROM events
-WHERE type = 'complete' AND code <> 'ok'
+WHERE type = 'complete' AND code IN ('stale_epoch', 'handoff_closed')
     AND seq IN (SELECT entry FROM log.fact_said WHERE kind = 'late_result');

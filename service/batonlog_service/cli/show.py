@@ -70,6 +70,7 @@ def print_handoff(view: HandoffView) -> None:
             "escalates to": ", ".join(view.escalate_to),
             "scope": ", ".join(f"{scope.action} on {scope.object}" for scope in view.scope),
             "reason": view.reason,
+            "awaits approval": ", ".join(view.awaiting_approval),
         }
     )
     click.echo(f"\n{printable(view.brief.render(), keep_lines=True)}")

@@ -78,7 +78,7 @@ class Watchdog:
         deadline, watched = time.monotonic() + seconds, _Watched(db)
         ceiling = max(2 * self._memory_bytes, resident_bytes() + self._memory_bytes // 4)
         self._running.add(watched)
-        future = asyncio.get_running_loop().run_in_executor(self._threads, work)
+        future = asyncio.wrap_future(submitted := self._threads.submit(work))
         try:
             while not (await asyncio.wait([future], timeout=_WATCH_SECONDS))[0]:
                 now, memory = time.monotonic(), resident_bytes()
@@ -86,6 +86,8 @@ class Watchdog:
                     watched.stop(self._too_large())
                 elif now > deadline or watched.stopped:
                     watched.stop(Refusal("query_failed", f"stopped after {seconds:g} s"))
+                if watched.stopped and submitted.cancel():  # It never got a thread.
+                    raise watched.stopped
                 if watched.stopped and (
                     now > watched.stopped_at + _OBEY_SECONDS or memory > ceiling * 1.25
                 ):
