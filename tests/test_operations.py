@@ -89,6 +89,12 @@ async def test_serve_answers_without_a_login_and_knows_its_projector(shared):
         await eventually(has_lag)
 
 
+def test_status_names_the_head_and_the_processes(shared):
+    report = json.loads(shared.cli("status", "--json", "--timeout", "60").stdout)
+    assert report["projected"] >= 0 and report["seq"] > 0
+    assert report["pids"].keys() >= {"nats", "aggregator", "projector"}
+
+
 async def test_a_role_is_alive_before_it_is_ready():
     listening, readiness = socket.create_server(("127.0.0.1", 0)), [False]
     base = f"http://127.0.0.1:{listening.getsockname()[1]}"

@@ -36,7 +36,7 @@ async def restart_after_full_disk(workspace: Workspace, restart: Callable[[], No
             elif await asyncio.to_thread(_has_room, workspace.broker_folder):
                 log.warning("restarting the broker, as its disk takes writes now: %s", trouble[1])
                 restart()
-                rest = min(rest * 2, _REST_SECONDS_MAX)
+                rest, is_reported = min(rest * 2, _REST_SECONDS_MAX), False
             elif not is_reported:
                 is_reported = True
                 log.error(

@@ -205,7 +205,7 @@ async def status(me: Agent, as_json: bool) -> None:
     """Show the ledger's head, the open work, and the service's processes."""
     report = msgspec.structs.asdict(await me.query(StatusQuery(), StatusView))
     try:
-        position = await me.query(AuditQuery({"op": "position"}), dict[str, int], repeat_seconds=0)
+        position = await me.query(AuditQuery({"op": "position"}), dict[str, Any], repeat_seconds=0)
         report["projected"] = position["projected"]
     except Pending:
         report["projected"] = None
