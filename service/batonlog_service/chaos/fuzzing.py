@@ -27,14 +27,14 @@ from batonlog_service.chaos.hostile import AGENTS, Hostile
 from batonlog_service.chaos.simulation.disk import Disk, MemoryStore
 from batonlog_service.chaos.simulation.world import replaced
 
-_WORKSPACE = "fuzz"
+WORKSPACE = "fuzz"
 _EVENTS = 200
 _SPLINTERS = (
     b"[" * 2000, b'{"a":' * 70, b"\x91" * 2000, b"\xdd\xff\xff\xff\xff", b"\xc6\xff\xff\xff\xff",
     b"\xd4\xff\x00", b"\xff", b"\xef\xbb\xbf", b"\\ud800", b"1e999", b"9" * 5000, b"NaN", b"null",
     b'"id":"x",', b'"handoff":7,', b"\x00", b"e-99999999999999999999",
 )  # fmt: skip
-_SERVICE = Signer(bytes(32))
+SERVICE_KEY = Signer(bytes(32))
 _SIGNERS = {name: Signer(name.encode().ljust(32)) for name in AGENTS}
 _SPARE_KEYS = [Signer(bytes([number]) * 32) for number in range(1, 4)]
 _decode_push = msgspec.json.Decoder(Push).decode
@@ -47,6 +47,13 @@ def mangled(random: Random, data: bytes) -> bytes:
     copied = data[(place := random.randrange(len(data))) : place + 12]
     middle = random.choice((b"", flipped, flipped, copied, random.choice(_SPLINTERS)))
     return data[:start] + middle + data[end:]
+
+
+def respelled(random: Random, body: bytes) -> bytes:
+    """With a member put in front that a lenient reader overlooks: not content, or said again."""
+    name = random.choice(("trace", "parent_epoch", "handoff", "key", "type", "id"))
+    value = random.choice((b"7", b"null", b"[]", b'"x"', b'"\xff"', b"[" * 900 + b"]" * 900))
+    return b'{"%s":%s,' % (name.encode(), value) + body[1:]
 
 
 def _where(error: Exception) -> str:
@@ -66,18 +73,18 @@ class _Bench:
         self.restart()
 
     def restart(self) -> None:
-        self.core = core.Aggregator(MemoryStore(self._disk), _WORKSPACE, _SERVICE)
+        self.core = core.Aggregator(MemoryStore(self._disk), WORKSPACE, SERVICE_KEY)
         for data in self.ledger[self.core.head.number :]:
             self.core.follow(data)
         self.core.resume(self.now, _SIGNERS[ADMIN].public)
         self.turn()
 
-    def sign(self, author: str, purpose: Purpose, body: bytes) -> bytes:
+    def sign(self, author: str, purpose: Purpose, body: bytes, nonce: bytes = b"") -> bytes:
         # After a rotation its author has the new key.
         current = self.core.state.current_keys.get(author)
         signer = next((s for s in _SPARE_KEYS if s.public_bytes == current), _SIGNERS[author])
-        events = [(self._random.randbytes(NONCE_BYTES), body)]
-        return sign_message(signer, purpose, _WORKSPACE, author, "s", events)
+        events = [(nonce or self._random.randbytes(NONCE_BYTES), body)]
+        return sign_message(signer, purpose, WORKSPACE, author, "s", events)
 
     def publish(self, author: str, data: bytes) -> None:
         self.messages.append(data)
@@ -97,7 +104,7 @@ class _Bench:
                 return
 
     def require_same_on_replay(self) -> None:
-        rebuilt = core.Aggregator(MemoryStore(disk := Disk()), _WORKSPACE, _SERVICE)
+        rebuilt = core.Aggregator(MemoryStore(disk := Disk()), WORKSPACE, SERVICE_KEY)
         for data in self.ledger:
             rebuilt.follow(data)
         rebuilt.save()
@@ -132,6 +139,11 @@ def _attack_rules(random: Random, bench: _Bench) -> None:
             bench.core.asks.add(author, random.choice(bench.messages))
         elif draw < 0.18:
             bench.publish(author, random.choice(bench.messages))
+        elif draw < 0.24:
+            with suppress(Refusal):
+                seal, [(nonce, body)] = open_message(random.choice(bench.messages[-8:]), WORKSPACE)
+                again = bench.sign(seal.author, "publish", respelled(random, body), nonce)
+                random.choice((bench.publish, bench.core.asks.add))(seal.author, again)
         else:
             send(author, event)
         for _, push in bench.pushes[heard:]:
@@ -151,16 +163,16 @@ def _attack_decoders(random: Random, bench: _Bench, report: Report) -> None:
     """Damage is refused in the one documented way, or else it has changed nothing."""
     for data in random.choices(bench.messages[: len(AGENTS)], k=20):
         with suppress(Refusal):
-            opened = open_message(mangled(random, data), _WORKSPACE)
-            report.require("record", opened == open_message(data, _WORKSPACE), "a forged message")
+            opened = open_message(mangled(random, data), WORKSPACE)
+            report.require("record", opened == open_message(data, WORKSPACE), "a forged message")
     head = Head()
     for data in bench.ledger[:40]:
-        record, after = read_record(data, head, _SERVICE.public_bytes)
+        record, after = read_record(data, head, SERVICE_KEY.public_bytes)
         content, signature = unpack(data)
         repacked = pack(mangled(random, content), signature)
         for damaged in (mangled(random, data), repacked):
             with suppress(LedgerDamaged):
-                read, _ = read_record(damaged, head, _SERVICE.public_bytes)
+                read, _ = read_record(damaged, head, SERVICE_KEY.public_bytes)
                 report.require("record", read == record, "damage to record", after.number, "passed")
         # With no key to check, the damaged content reaches the decoder itself.
         with suppress(LedgerDamaged):
@@ -182,7 +194,7 @@ def fuzz(seed: int) -> Outcome:
             _attack_decoders(random, bench, report)
         except Exception as error:
             report.fail("no_crash", _where(error))
-    key = _SERVICE.public_bytes
-    judge(History(_WORKSPACE, key, bench.ledger, bench.pushes, settled=False), report)
+    key = SERVICE_KEY.public_bytes
+    judge(History(WORKSPACE, key, bench.ledger, bench.pushes, settled=False), report)
     report.require_traffic(_EVENTS // 2)
     return Outcome(report, bench.ledger)

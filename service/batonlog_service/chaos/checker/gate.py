@@ -14,9 +14,9 @@ def _call(work: Work, effect: Event) -> bytes:
 class Gate:
     def __init__(self, report: Report, rights: Rights, evidence: Evidence) -> None:
         self._require, self._rights, self._evidence = report.require, rights, evidence
-        # By digest, the call that was refused for want of approval; by call, who has consented.
+        # By digest, the call that was refused for want of approval, and who has consented.
         self._asked: dict[str, bytes] = {}
-        self._consents: dict[bytes, list[tuple[str, str, float]]] = {}
+        self._consents: dict[str, list[tuple[str, float]]] = {}
 
     def ask_approval(self, work: Work, effect: Event, digest: str) -> None:
         self._asked[digest] = _call(work, effect)
@@ -24,9 +24,10 @@ class Gate:
     def approve(self, author: str, event: Event, now: int) -> None:
         call, until = self._asked.get(event["digest"]), now + event.get("expires_in", 3600) * 1000
         self._require("approval", call, author, "approved what nobody asked for")
-        self._consents.setdefault(call or b"", []).append((event["digest"], author, until))
+        self._consents.setdefault(event["digest"], []).append((author, until))
 
-    def effect(self, work: Work, author: str, event: Event, now: int) -> None:
+    def effect(self, work: Work, author: str, event: Event, digest: str, now: int) -> None:
+        """`digest` names the approval that the ledger says was used, if any."""
         rights, require = self._rights, self._require
         name, action, target = event["handoff"], event["action"], event["object"]
         require("rights", rights.may_do(author, action, target, now), author, "did", action, target)
@@ -44,15 +45,15 @@ class Gate:
         for claim_id in event.get("relies_on", ()):
             self._evidence.require_confirmed(work, claim_id)
         if roles := {grant["approval"] for grant in grants if grant.get("approval")}:
-            self._use_approval(_call(work, event), roles, chain | {author}, now)
+            self._use_approval(digest, _call(work, event), roles, chain | {author}, now)
 
-    def _use_approval(self, call: bytes, roles: set[str], insiders: set[str], now: int) -> None:
-        consents = self._consents.pop(call, [])
+    def _use_approval(
+        self, digest: str, call: bytes, roles: set[str], insiders: set[str], now: int
+    ) -> None:
+        consents = self._consents.pop(digest, []) if self._asked.pop(digest, None) == call else []
         for role in sorted(roles):
             given = any(
                 now <= until and by not in insiders and self._rights.answers_to(by, f"role:{role}")
-                for _, by, until in consents
+                for by, until in consents
             )
             self._require("approval", given, call.decode(), "ran without", role)
-        for digest, _, _ in consents:
-            self._asked.pop(digest, None)

@@ -168,7 +168,8 @@ class _Reading:
         elif kind == "approve":
             self._gate.approve(author, event, now)
         elif kind == "effect" and work:
-            self._gate.effect(work, author, event, now)
+            used = [fact.approval for fact in entry.facts if type(fact) is f.EffectSet]
+            self._gate.effect(work, author, event, next(filter(None, used), ""), now)
         elif kind == "confirm" and work:
             evidence.mark(work.case, event["claim"], "confirmed")
         self._facts(entry, author, event, now)
