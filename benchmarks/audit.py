@@ -189,11 +189,15 @@ async def runaway(service, auditor, sql):
             await asyncio.wait([query], timeout=0.02)
     stopped = time.perf_counter()
     assert isinstance(query.exception(), Refused), "the runaway query was not stopped"
-    await auditor.sql("SELECT count(*) FROM events")
+    # If the projector has to end, it does so just after its refusal.
+    longest_wait = 0
+    while (before := time.perf_counter()) < stopped + 1:
+        await auditor.sql("SELECT count(*) FROM events")
+        longest_wait = max(longest_wait, time.perf_counter() - before)
     return {
         "refusal": str(query.exception()),
         "stopped_after_s": round(stopped - started, 2),
-        "next_query_s": round(time.perf_counter() - stopped, 2),
+        "next_queries_waited_s": round(longest_wait, 2),
         "handoffs_meanwhile": len(latencies),
         "handoff_p50_ms": round(statistics.median(latencies), 1),
         "handoff_max_ms": round(max(latencies), 1),
