@@ -89,7 +89,10 @@ class Batch:
             self._bytes += len(seal.proofs) + _ENTRY_BYTES
         entry.seal = len(self._seals) - 1
         self._add(entry, seal.author, nonce, seq)
-        self.outbox.verdict(seal, nonce, body, entry.verdict)
+        try:
+            self.outbox.verdict(seal, nonce, entry.verdict)
+        except self.BUGS as error:
+            self._on_bug(error)
 
     def add_unreadable(self, refusal: Refusal, arrived_from: str) -> None:
         """For a message with no verified author. `arrived_from` names the intake subject."""
@@ -120,7 +123,11 @@ class Batch:
         self.last_seq = seq
         self._bytes += len(entry.body) + _ENTRY_BYTES
         if entry.facts:
-            self.outbox.news(entry)
+            try:
+                self.outbox.news(entry)
+            except self.BUGS as error:
+                # News is a hint, and a crash here would come again at every restart.
+                self._on_bug(error)
             self._bytes += facts_size(entry.facts)
             for fact in entry.facts:
                 if type(fact) is AgentSet and fact.cause in ("rotated", "revoked"):

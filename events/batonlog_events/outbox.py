@@ -57,11 +57,11 @@ class Outbox:
             if not name.startswith(ROLE_PREFIX):
                 self._pushes[name, EVERY_SESSION].hint = True
 
-    def verdict(self, seal: Seal, nonce: bytes, body: bytes, verdict: Verdict) -> None:
+    def verdict(self, seal: Seal, nonce: bytes, verdict: Verdict) -> None:
         answered = Answered(nonce.hex(), verdict)
+        self._pushes[seal.author, seal.session].verdicts.append(answered)
         if verdict.go or verdict.code == "effect_done":
             self._enrich(answered, seal.author, nonce)
-        self._pushes[seal.author, seal.session].verdicts.append(answered)
 
     def _enrich(self, answered: Answered, author: str, nonce: bytes) -> None:
         state, verdict = self.state, answered.verdict

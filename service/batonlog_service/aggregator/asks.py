@@ -62,7 +62,7 @@ def tell_known_verdicts(
     told = False
     for nonce, body in events:
         if (verdict := recall(turn.state, seal.author, nonce, body)) is not None:
-            outbox.verdict(seal, nonce, body, verdict)
+            outbox.verdict(seal, nonce, verdict)
             told = True
     return told
 

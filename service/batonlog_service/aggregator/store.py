@@ -79,6 +79,8 @@ class SqliteStore:
         # By table: the cold rows of the snapshot that is being written.
         self._in_flight: dict[str, dict[str, bytes]] = {}
         self._seen_in_flight: dict[str, Seen] = {}
+        # From one key up to the next, or to the end, a table is known to have none.
+        self._gaps: dict[str, tuple[str, str | None]] = {}
         self._writing: Future[None] | None = None
         self._find = self._reader.cursor().execute
         self._events_of = lru_cache(_RECORDS_CACHED)(self._read_record)
@@ -99,15 +101,14 @@ class SqliteStore:
             CREATE INDEX IF NOT EXISTS {table}_resident ON {table} (resident) WHERE resident;
             """
         )
-        execute, query = self._reader.cursor().execute, f"SELECT value FROM {table} WHERE key = ?"
+        query = f"SELECT value FROM {table} WHERE key = ?"
         in_flight = self._in_flight
         in_flight[table] = {}
 
         def read(key: str) -> bytes | None:
             if (value := in_flight[table].get(key)) is not None:
                 return value
-            rows = execute(query, (key,)).fetchall()
-            return rows[0][0] if rows else None
+            return self._find(query, (key,)).fetchall()[0][0] if self._has(table, key) else None
 
         return read
 
@@ -119,9 +120,9 @@ class SqliteStore:
     def seen(self, key: str) -> Seen | None:
         if (seen := self._seen_in_flight.get(key)) is not None:
             return seen
-        if not (rows := self._find("SELECT seq FROM seen WHERE key = ?", (key,)).fetchall()):
+        if not self._has("seen", key, key[: key.find(" ") + 1]):
             return None
-        [(seq,)] = rows
+        [(seq,)] = self._find("SELECT seq FROM seen WHERE key = ?", (key,)).fetchall()
         query = "SELECT min(last_seq) FROM records WHERE last_seq >= ?"
         [(last_seq,)] = self._find(query, (seq,)).fetchall()
         try:
@@ -132,6 +133,16 @@ class SqliteStore:
         if seen is None or key.partition(" ")[2] not in ("", seen.verdict.id):
             raise sqlite3.DatabaseError("its index of events is damaged")
         return seen
+
+    def _has(self, table: str, key: str, author: str = "") -> bool:
+        """Most keys are new, and follow their author's last one: they fall in the same gap."""
+        gaps = self._gaps
+        if (gap := gaps.get(table + author)) and gap[0] <= key and (gap[1] is None or key < gap[1]):
+            return False
+        query = f"SELECT min(key) FROM {table} WHERE key >= ?"
+        [(following,)] = self._find(query, (key,)).fetchall()
+        gaps[table + author] = key, following
+        return bool(following == key)
 
     def _read_record(self, last_seq: int) -> StoredEvents:
         rows = self._find("SELECT data FROM records WHERE last_seq = ?", (last_seq,)).fetchall()
@@ -165,6 +176,8 @@ class SqliteStore:
             self._insert("records", "(?,?)", copies)
             saved = _VERSION, _checksummed(msgspec.msgpack.encode(head))
             db.execute("INSERT OR REPLACE INTO head VALUES (1, ?, ?)", saved)
+        # In this order: a reader that no longer finds a row in flight must not trust an old gap.
+        self._gaps = {}
         self._in_flight.update({name: {} for name in changes})
         self._seen_in_flight = {}
 

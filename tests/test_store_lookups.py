@@ -1,0 +1,24 @@
+"""The local store finds exactly what was saved, whatever it remembers of earlier misses."""
+
+from contextlib import closing
+from random import Random
+
+import pytest
+
+from batonlog_events.evolve import load_state
+from batonlog_events.ledger import Head
+from batonlog_service.aggregator.store import SqliteStore
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_lookups_agree_with_a_dict(tmp_path, seed):
+    random, expected = Random(seed), {}
+    with closing(SqliteStore(tmp_path / "store.sqlite")) as store:
+        state = load_state(store)
+        for step in range(6000):
+            key = "".join(random.choices("a\0é\uffff😀", k=random.randint(1, 4)))
+            assert state.sources.get(key) == expected.get(key)
+            if random.random() < 0.1:
+                state.sources.put(key, expected.setdefault(key, str(step)))
+            if random.random() < 0.02:
+                store.save(state, Head(), {})
