@@ -147,6 +147,11 @@ class Projections:
             )
             for name, schema in SCHEMAS.items():
                 db.register("shape", schema.empty_table())
-                db.execute(f"CREATE TABLE {_stored_name(name)} AS FROM shape")
+                columns = ", ".join(
+                    # Left to choose, DuckDB spends twice the time on it, for twice the size.
+                    f'"{column}" {kind}' + " USING COMPRESSION zstd" * (column == "body")
+                    for column, kind, *_ in db.execute("DESCRIBE shape").fetchall()
+                )
+                db.execute(f"CREATE TABLE {_stored_name(name)} ({columns})")
             db.execute(definitions)
             db.commit()
