@@ -18,7 +18,7 @@ from batonlog.encoding import new_id
 from batonlog.local_service import LocalService, wait_until
 from batonlog.worker import Worker
 from batonlog_events import events
-from batonlog_events.state import ADMIN
+from batonlog_events.state import ADMIN, ROLE_PREFIX
 
 __all__ = ["ScratchWorkspace", "batonlog_workspace", "wait_until"]
 
@@ -61,7 +61,7 @@ class ScratchWorkspace(LocalService):
         approval: str | None = None,
     ) -> str:
         """Returns the grant's ID."""
-        if not to.startswith("role:"):
+        if not to.startswith(ROLE_PREFIX):
             self._require(to)
         name = new_id()
         self.client().apply(

@@ -47,7 +47,7 @@ class _Tracer:
     """Each method adds one node with its causes, once, and returns the node's ID."""
 
     def __init__(self, db: DuckDBPyConnection, recall: Recall) -> None:
-        self._db, self._recall, self._state = db, recall, recall.state
+        self._db, self._state = db, recall.state
         self._nodes: dict[str, Node] = {}
         self._edges: dict[Edge, None] = {}
         self._ids: dict[tuple[Any, ...], str] = {}

@@ -2,14 +2,13 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from datetime import datetime
 from typing import Any, TypeVar
 
 import msgspec
 
 from batonlog import Agent, BatonlogError, Pending
 from batonlog.errors import refusal
-from batonlog_events.protocol import AuditQuery, HandoffView, Rows
+from batonlog_events.protocol import AuditQuery, Rows
 from batonlog_projections.answers import Graph, Page, Position, Table
 from batonlog_service.projector import requests as r
 
@@ -51,11 +50,6 @@ class Auditor:
         seq: int | None = None,
     ) -> Graph:
         return await self.ask(r.Why(handoff, effect, claim, seq), Graph)
-
-    async def show_at(self, handoff: str, at: int | datetime) -> HandoffView:
-        view = await self.ask(r.ShowAt(handoff, at), HandoffView)
-        msgspec.structs.force_setattr(view.brief, "author", view.author)
-        return view
 
     async def wait(self, after: int, seconds: float = 5.0) -> int:
         """The last projected `seq`, once it is beyond `after` or the time is up."""

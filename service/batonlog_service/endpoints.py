@@ -8,6 +8,10 @@ from typing import NamedTuple
 
 from batonlog_service.workspace import Fatal
 
+LOOPBACK = "127.0.0.1"
+# The names under which a client on this machine may ask for a server.
+LOOPBACK_HOSTS = (LOOPBACK, "localhost", "[::1]")
+
 _ENDPOINT = re.compile(
     r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<host>[a-z0-9][a-z0-9._-]{0,252}))(?::(?P<port>[0-9]{1,5}))?"
 )

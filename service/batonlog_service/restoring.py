@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
@@ -12,6 +11,7 @@ import msgspec
 import nats
 
 from batonlog.link import Link, NoAnswer, login_options
+from batonlog.spawning import spawn
 from batonlog_events.facts import DocumentAdded
 from batonlog_events.ledger import Head, LedgerDamaged, record_hash
 from batonlog_events.limits import DOCUMENT_PIECE_BYTES
@@ -21,12 +21,10 @@ from batonlog_service.aggregator.integrity import has_record
 from batonlog_service.aggregator.witness import Witness, forget_witnesses, witnessed
 from batonlog_service.blobs import Blobs
 from batonlog_service.broker import streams
-from batonlog_service.broker.binary import find_server
-from batonlog_service.broker.config import server_config
+from batonlog_service.broker.embedded import configure_broker, require_server
 from batonlog_service.broker.jetstream import WRONG_LAST_SEQUENCE, BrokerError, JetStream, checked
 from batonlog_service.broker.safety import require_safe_nodes
-from batonlog_service.broker.unavailable import ServerUnavailable
-from batonlog_service.children import spawn
+from batonlog_service.endpoints import LOOPBACK
 from batonlog_service.workspace import Fatal, Seeds, Workspace, write_private
 
 _CONNECT_SECONDS = 20.0
@@ -128,17 +126,11 @@ class Restoration:
 
 @contextmanager
 def _embedded_broker(workspace: Workspace) -> Iterator[None]:
-    try:
-        server = find_server(partial(print, file=sys.stderr, flush=True))
-    except ServerUnavailable as error:
-        raise Fatal(str(error)) from None
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+    server = require_server()
+    with socket.create_server((LOOPBACK, 0)) as probe:
         address = "{}:{}".format(*probe.getsockname())
-    folder = workspace.broker_folder
-    config = server_config(workspace.authority, folder, listen=address)
-    write_private(path := folder / "nats.conf", config.encode())
     workspace.url = f"nats://{address}"
-    with spawn([str(server), "-c", str(path), "-l", str(folder / "nats.log")]) as process:
+    with spawn(configure_broker(server, workspace, address)) as process:
         try:
             yield
         finally:

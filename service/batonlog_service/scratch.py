@@ -3,11 +3,11 @@
 import os
 import signal
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Coroutine, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import uvloop
 
@@ -17,7 +17,15 @@ from batonlog_service.registry import add_agent
 from batonlog_service.supervisor import Running
 from batonlog_service.workspace import Fatal, Workspace
 
-__all__ = ["BATONLOG", "Service", "scratch_service", "wait_until"]
+__all__ = ["BATONLOG", "Service", "run_aside", "scratch_service", "wait_until"]
+
+Value = TypeVar("Value")
+
+
+def run_aside(work: Coroutine[Any, Any, Value]) -> Value:
+    """Waits for it in another thread, since this one may be running an event loop."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(uvloop.run, work).result()
 
 
 class Service(LocalService):
@@ -46,9 +54,7 @@ class Service(LocalService):
                 for name in names:
                     await add_agent(admin, self.workspace, name, roles, accepts_from)
 
-        # In another thread, since this one may be running an event loop.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(uvloop.run, register()).result()
+        run_aside(register())
 
 
 @contextmanager

@@ -14,16 +14,14 @@ from typing import IO
 
 import msgspec
 
-from batonlog_service.broker.binary import find_server
-from batonlog_service.broker.config import server_config
-from batonlog_service.broker.unavailable import ServerUnavailable
+from batonlog_service.broker.embedded import configure_broker, require_server
 from batonlog_service.children import Child
+from batonlog_service.endpoints import LOOPBACK
 from batonlog_service.router import BuiltInRouter
 from batonlog_service.workspace import EXIT_FATAL, Fatal, Workspace, write_private
 
 log = logging.getLogger("batonlog")
 
-LOOPBACK = "127.0.0.1"
 _LOCK_SECONDS = 2.0
 _RESTART_SECONDS, _RESTART_SECONDS_MAX = 0.05, 5.0
 # A child that fails this often by itself, never getting ready, is not going to work.
@@ -132,17 +130,11 @@ class Supervisor:
         on_ready(self.running)
 
     def _start_broker(self) -> None:
-        try:
-            server = find_server(lambda message: print(message, file=sys.stderr, flush=True))
-        except ServerUnavailable as error:
-            raise Fatal(str(error)) from None
+        server = require_server()
         with _bound(LOOPBACK, self._port, "--port") as probe:
-            port = probe.getsockname()[1]
-        folder = self._workspace.broker_folder
-        config = server_config(self._workspace.authority, folder, listen=f"{LOOPBACK}:{port}")
-        write_private(path := folder / "nats.conf", config.encode())
-        self.running.urls = [f"nats://{LOOPBACK}:{port}"]
-        self._keep("nats", [str(server), "-c", str(path), "-l", str(folder / "nats.log")])
+            address = f"{LOOPBACK}:{probe.getsockname()[1]}"
+        self.running.urls = [f"nats://{address}"]
+        self._keep("nats", configure_broker(server, self._workspace, address))
 
     def _start_web(self) -> None:
         """On the first visit: most workspaces run for long without one."""

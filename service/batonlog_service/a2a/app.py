@@ -26,9 +26,9 @@ from batonlog_service.a2a.handler import HandoffHandler
 from batonlog_service.a2a.requests import a2a_error
 from batonlog_service.doors.gateway import Gateway
 from batonlog_service.doors.tokens import BadToken
+from batonlog_service.endpoints import LOOPBACK_HOSTS
 from batonlog_service.workspace import Workspace
 
-LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "[::1]")
 # A bridge sends its brief twice, as text and as fields, and JSON escapes can double both.
 _BODY_BYTES_MAX = 4 * EVENT_BYTES_MAX
 _JSON_TYPES = ("application/json", "application/a2a+json")

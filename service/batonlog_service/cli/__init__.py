@@ -7,8 +7,8 @@ import click
 # Command name to its module here. The function has the command's name.
 _COMMANDS = {
     "serve": "service",
-    "role": "service",
-    "status": "service",
+    "role": "role",
+    "status": "status",
     "cluster": "cluster",
     "agent": "agents",
     "token": "tokens",
@@ -35,7 +35,7 @@ _COMMANDS = {
     "snapshot": "sql",
     "rebuild": "rebuild",
     "export": "export",
-    "verify": "export",
+    "verify": "verify",
     "checkpoint": "export",
     "restore": "restore",
     "console": "console",

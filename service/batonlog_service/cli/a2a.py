@@ -12,6 +12,7 @@ from batonlog.threads import run_loop
 from batonlog_events.protocol import AgentsQuery, AgentView
 from batonlog_events.state import ADMIN, ROLE_PREFIX
 from batonlog_service.cli.common import as_agent, data_option, exit_with
+from batonlog_service.cli.files import OLD_FILE
 from batonlog_service.cli.work import lease_option, serve_until_signalled
 from batonlog_service.endpoints import Endpoint
 from batonlog_service.workspace import Fatal, Workspace
@@ -64,7 +65,7 @@ async def _require_known(workspace: Workspace, recipient: str, anonymous: str | 
 @click.option(
     "--card",
     "card_path",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=OLD_FILE,
     help="JSON with fields for the agent card: description, skills and so on.",
 )
 @click.option(

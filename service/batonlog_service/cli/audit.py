@@ -10,7 +10,7 @@ from batonlog_projections.catalog import question, questions
 from batonlog_service.auditor import Auditor
 from batonlog_service.cli.common import as_agent
 from batonlog_service.cli.output import print_json, print_table
-from batonlog_service.cli.sql import format_option, output_option, param_option, print_result
+from batonlog_service.cli.results import format_option, output_option, param_option, print_result
 
 _TABLE_ROWS = 100
 

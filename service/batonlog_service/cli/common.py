@@ -18,6 +18,10 @@ Command = Callable[..., Any]
 AsyncCommand = Callable[..., Coroutine[Any, Any, int | None]]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+url_option = click.option("--url", envvar="BATONLOG_URL", help="The broker, from another machine.")
+creds_option = click.option(
+    "--creds", envvar="BATONLOG_CREDS", metavar="FILE", help="The agent's key."
+)
 data_option = click.option(
     "--data",
     metavar="FOLDER",
@@ -45,8 +49,8 @@ def as_agent(timeout: float | None = 30.0) -> Callable[[AsyncCommand], Command]:
             "--as", "acting_as", metavar="NAME", help="Act as this agent. [default: admin]"
         )
         @data_option
-        @click.option("--url", envvar="BATONLOG_URL", help="The broker, from another machine.")
-        @click.option("--creds", envvar="BATONLOG_CREDS", metavar="FILE", help="The agent's key.")
+        @url_option
+        @creds_option
         @click.option(
             "--timeout",
             type=click.FloatRange(0, min_open=True),

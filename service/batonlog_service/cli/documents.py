@@ -11,6 +11,7 @@ import click
 
 from batonlog import Agent
 from batonlog_service.cli.common import as_agent, json_option
+from batonlog_service.cli.files import NEW_FILE, OLD_FILE
 from batonlog_service.cli.output import print_json, printable
 
 _case_option = click.option("--case", help="The case, by its ID.")
@@ -29,7 +30,7 @@ def document() -> None:
 
 @document.command()
 @click.argument("name")
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", type=OLD_FILE)
 @_case_option
 @_handoff_option
 @click.option("--epoch", type=int, help="If you write as the handoff's holder.")
@@ -51,7 +52,7 @@ async def put(me: Agent, name: str, file: Path, as_json: bool, **where: Any) -> 
 @_case_option
 @_handoff_option
 @click.option("--version", type=click.IntRange(1), help="[default: the latest]")
-@click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--output", "-o", type=NEW_FILE)
 @as_agent()
 async def get(me: Agent, name: str, output: Path | None, **where: Any) -> None:
     """Write a document to a file or a pipe, once it has been checked against its digest."""

@@ -11,6 +11,7 @@ from batonlog_events import events
 from batonlog_events.protocol import CanQuery, GrantsQuery, GrantView, Permission
 from batonlog_service import policy as policies
 from batonlog_service.cli.common import EXIT_REFUSED, as_agent, json_option
+from batonlog_service.cli.files import OLD_FILE
 from batonlog_service.cli.output import print_json, print_table, printable, time_text
 
 
@@ -79,7 +80,7 @@ def policy() -> None:
 
 
 @policy.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", type=OLD_FILE)
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before applying.")
 @click.option("--dry-run", is_flag=True, help="Only show the difference.")
 @as_agent()

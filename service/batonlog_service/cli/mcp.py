@@ -8,7 +8,7 @@ import click
 
 from batonlog import Agent, BatonlogError
 from batonlog.threads import run_loop
-from batonlog_service.cli.common import data_option, exit_with
+from batonlog_service.cli.common import creds_option, data_option, exit_with, url_option
 
 _DEFAULT_PORT = 8931
 
@@ -16,8 +16,8 @@ _DEFAULT_PORT = 8931
 @click.command()
 @click.option("--as", "name", metavar="NAME", help="The agent that the model acts as.")
 @data_option
-@click.option("--url", envvar="BATONLOG_URL", help="The broker, from another machine.")
-@click.option("--creds", envvar="BATONLOG_CREDS", metavar="FILE", help="The agent's key.")
+@url_option
+@creds_option
 @click.option("--read-only", is_flag=True, help="Offer only the tools that change nothing.")
 @click.option("--http", is_flag=True, help="Serve streamable HTTP on loopback, with tokens.")
 @click.option(
@@ -55,6 +55,7 @@ async def _serve(agent: Agent, read_only: bool, port: int | None) -> None:
     from batonlog_service.doors.mcp import transports
     from batonlog_service.doors.mcp.server import mcp_server
     from batonlog_service.doors.tokens import Tokens
+    from batonlog_service.endpoints import LOOPBACK
     from batonlog_service.workspace import Workspace
 
     server = mcp_server(agent, read_only)
@@ -63,11 +64,11 @@ async def _serve(agent: Agent, read_only: bool, port: int | None) -> None:
             await transports.serve_stdio(server)
             return
         try:
-            listening = socket.create_server((transports.HOST, port))
+            listening = socket.create_server((LOOPBACK, port))
         except OSError as error:
             raise BatonlogError(f"can't listen on port {port}: {error.strerror}") from None
         app = transports.http_app(server, Tokens(Workspace(agent.address.folder)), agent.name)
-        click.echo(f"ready http://{transports.HOST}:{listening.getsockname()[1]}{transports.PATH}")
+        click.echo(f"ready http://{LOOPBACK}:{listening.getsockname()[1]}{transports.PATH}")
         await transports.serve_http(app, listening)
     finally:
         await agent.close()

@@ -4,12 +4,10 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-# Takes how much is done.
-Report = Callable[[int], None]
-
 
 @contextmanager
-def progress_bar(title: str, total: int | None) -> Iterator[Report]:
+def progress_bar(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """Yields a function that takes how much is done."""
     if not sys.stderr.isatty():
         yield lambda done: None
         return

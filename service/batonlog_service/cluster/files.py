@@ -8,7 +8,7 @@ from typing import Any
 
 from batonlog.credentials import ca_path
 from batonlog_service.broker.config import server_config
-from batonlog_service.endpoints import Endpoint
+from batonlog_service.endpoints import LOOPBACK, Endpoint
 from batonlog_service.workspace import Fatal, Workspace, write_private
 
 NODE_NAMES = ("nats-1", "nats-2", "nats-3")
@@ -16,7 +16,6 @@ CONFIG_NAME = "nats.conf"
 CLIENT_PORT = 4222
 # Above a node's client port, as in NATS's own 4222, 6222 and 8222.
 ROUTE_OFFSET, MONITOR_OFFSET = 2000, 4000
-_LOOPBACK = "127.0.0.1"
 
 
 def init_cluster(
@@ -102,7 +101,7 @@ def _node_config(
         "server_name": name,
         "listen": str(Endpoint(host, node.port)),
         # It has no login, so it never leaves the host.
-        "http": f"{_LOOPBACK}:{node.port + MONITOR_OFFSET}",
+        "http": f"{LOOPBACK}:{node.port + MONITOR_OFFSET}",
         "cluster": cluster,
     }
     if tls:
@@ -117,7 +116,7 @@ def _write_certificates(folder: Path, workspace: Workspace, nodes: Sequence[Endp
     authority = CertificateAuthority(f"batonlog {workspace.id}")
     for name, node in zip(NODE_NAMES, nodes, strict=True):
         # Loopback too, for a client that comes through a forwarded port.
-        certificate, key = authority.issue(name, sorted({node.host, "localhost", _LOOPBACK}))
+        certificate, key = authority.issue(name, sorted({node.host, "localhost", LOOPBACK}))
         write_private(folder / name / "cert.pem", certificate)
         write_private(folder / name / "key.pem", key)
         write_private(ca_path(folder / name), authority.pem)

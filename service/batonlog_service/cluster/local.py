@@ -6,27 +6,24 @@ import signal
 import socket
 import subprocess
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-import uvloop
-
 from batonlog.link import Link
+from batonlog.local_service import BATONLOG
+from batonlog.spawning import spawn
 from batonlog_service.aggregator.leader import LEADER_SUBJECT
 from batonlog_service.broker.jetstream import JetStream
-from batonlog_service.children import spawn
 from batonlog_service.cluster import files
-from batonlog_service.endpoints import Endpoint
-from batonlog_service.scratch import BATONLOG, Service
+from batonlog_service.endpoints import LOOPBACK, Endpoint
+from batonlog_service.scratch import Service, run_aside
 from batonlog_service.workspace import Fatal, Workspace, write_private
 
 Value = TypeVar("Value")
 # Who connects (a node, a role or "agents"), to which node, on which port; returns the port to use.
 Via = Callable[[str, str, int], int]
 
-_LOOPBACK = "127.0.0.1"
 # With both offsets these stay below the ports that the system gives to outgoing connections,
 # so a node that restarts finds its own still free.
 _PORTS = range(12_000, 28_000)
@@ -35,7 +32,7 @@ _PORTS = range(12_000, 28_000)
 def free_nodes() -> list[Endpoint]:
     while True:
         first = random.SystemRandom().choice(_PORTS)
-        nodes = [Endpoint(_LOOPBACK, first + index) for index in range(len(files.NODE_NAMES))]
+        nodes = [Endpoint(LOOPBACK, first + index) for index in range(len(files.NODE_NAMES))]
         with suppress(Fatal):
             for node in nodes:
                 for offset in (0, files.ROUTE_OFFSET, files.MONITOR_OFFSET):
@@ -54,8 +51,7 @@ def ask_broker(workspace: Workspace, ask: Callable[[JetStream], Awaitable[Value]
         finally:
             await link.close()
 
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(uvloop.run, run()).result()
+    return run_aside(run())
 
 
 class LocalCluster(Service):
@@ -158,11 +154,11 @@ class LocalCluster(Service):
         scheme = self.workspace.settings.urls[0].partition(":")[0]
         for source in ("agents", *self.aggregators, *self.projectors):
             ports = [via(source, name, node.port) for name, node in self.endpoints.items()]
-            self._urls[source] = ",".join(f"{scheme}://{_LOOPBACK}:{port}" for port in ports)
+            self._urls[source] = ",".join(f"{scheme}://{LOOPBACK}:{port}" for port in ports)
         write_private(self.workspace.url_path, self._urls.pop("agents").encode())
         # Nodes tell each other where they listen, and would go round the diversion.
         nowhere = self._stack.enter_context(socket.socket())
-        nowhere.bind((_LOOPBACK, 0))
+        nowhere.bind((LOOPBACK, 0))
         for source in self.nodes:
             config = json.loads((path := self.root / source / files.CONFIG_NAME).read_bytes())
             cluster = config["cluster"]
@@ -170,5 +166,5 @@ class LocalCluster(Service):
             for index, name in enumerate(others):
                 start, _, port = cluster["routes"][index].rpartition(":")
                 cluster["routes"][index] = f"{start}:{via(source, name, int(port))}"
-            cluster["advertise"] = f"{_LOOPBACK}:{nowhere.getsockname()[1]}"
+            cluster["advertise"] = f"{LOOPBACK}:{nowhere.getsockname()[1]}"
             write_private(path, json.dumps(config, indent=2).encode())

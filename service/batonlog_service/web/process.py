@@ -9,11 +9,11 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from batonlog_service.web import api, operations
+from batonlog_service.doors.http.app import api_route
+from batonlog_service.endpoints import LOOPBACK_HOSTS
+from batonlog_service.web import operations
 from batonlog_service.web.console import app as console
 from batonlog_service.workspace import Workspace
-
-LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "[::1]")
 
 
 def web_app(workspace: Workspace, hosts: Sequence[str] = ()) -> Starlette:
@@ -24,7 +24,7 @@ def web_app(workspace: Workspace, hosts: Sequence[str] = ()) -> Starlette:
     configured = os.environ.get("BATONLOG_HTTP_HOSTS", "").replace(",", " ").split()
     allowed = [host.lower() for host in (*LOOPBACK_HOSTS, *hosts, *configured)]
     return Starlette(
-        routes=[*operations.routes(workspace), *api.routes(workspace), *console.routes(workspace)],
+        routes=[*operations.routes(workspace), api_route(workspace), *console.routes(workspace)],
         middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=allowed, www_redirect=False)],
     )
 

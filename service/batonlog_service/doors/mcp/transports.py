@@ -12,8 +12,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from batonlog_events.limits import EVENT_BYTES_MAX
 from batonlog_service.doors.http.problems import problem
 from batonlog_service.doors.tokens import BadToken, Tokens, bad_token
+from batonlog_service.endpoints import LOOPBACK
 
-HOST, PATH = "127.0.0.1", "/mcp"
+PATH = "/mcp"
 # A client may escape each character of the largest event.
 _BODY_BYTES_MAX = 8 * EVENT_BYTES_MAX
 
@@ -27,7 +28,7 @@ def http_app(server: Server[Any], tokens: Tokens, name: str) -> ASGIApp:
     """For a loopback `host` the library refuses any other Host or Origin, against DNS rebinding."""
     app = server.streamable_http_app(
         streamable_http_path=PATH,
-        host=HOST,
+        host=LOOPBACK,
         stateless_http=True,
         json_response=True,
         json_cancel_on_disconnect=True,
