@@ -65,14 +65,15 @@ def event_bytes(event: EventLike) -> bytes:
     if isinstance(event, Base):
         return to_json(event)
     if isinstance(event, Mapping):
-        return to_json(event if "id" in event else {"id": new_id(), **event})
+        return to_json(event if event.get("id") is not None else {**event, "id": new_id()})
     body = (event.encode(errors="surrogatepass") if isinstance(event, str) else event).strip()
     try:
         fields = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
     except (ValueError, RecursionError):
         return body
     if "id" in fields:
-        return body
+        is_null = bytes(fields["id"]) == b"null"
+        return _encode(fields | {"id": new_id()}) if is_null else body
     return b'{"id":"%s"%s%s' % (new_id().encode(), b"," if fields else b"", body[1:])
 
 

@@ -160,7 +160,7 @@ class Watcher:
         for watch, change in zip(watches, standing, strict=False):
             watch.ask_at = now + (_PUSHED_POLL_SECONDS if watch.pushed else _POLL_SECONDS)
             if change is None:
-                message = f"you are party to no handoff {watch.id!r}"
+                message = f"there is no handoff {watch.id!r} that you may see"
                 self._fail([watch], refusal("unknown_handoff", message))
             elif (
                 change.cause not in ("renewed", "rested")

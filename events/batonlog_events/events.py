@@ -86,7 +86,7 @@ class Accept(Base, tag="accept", frozen=True, kw_only=True):
 class Decline(OnHandoff, tag="decline", frozen=True, kw_only=True):
     """Turn down an offer. With `epoch`, the holder turns down what it has just accepted."""
 
-    reason: Text
+    reason: str
     epoch: Count | None = None
 
 
@@ -125,7 +125,7 @@ class Complete(WithEvidence, tag="complete", frozen=True, kw_only=True):
 class Fail(ByHolder, tag="fail", frozen=True, kw_only=True):
     """The holder gives up: for good, for another attempt, or to the escalation party."""
 
-    reason: Text
+    reason: str
     retry: bool = False
     escalate: bool = False
 
@@ -133,13 +133,13 @@ class Fail(ByHolder, tag="fail", frozen=True, kw_only=True):
 class Release(ByHolder, tag="release", frozen=True, kw_only=True):
     """The holder gives the work back to be offered again, without spending an attempt."""
 
-    reason: Text
+    reason: str
 
 
 class Cancel(OnHandoff, tag="cancel", frozen=True, kw_only=True):
     """The sender or admin calls a handoff off, and its open children with it."""
 
-    reason: Text
+    reason: str
 
 
 class SetSource(Base, tag="source", frozen=True, kw_only=True):

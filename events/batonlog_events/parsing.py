@@ -8,11 +8,18 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from batonlog_events.brief import Brief, Claim, Source
 from batonlog_events.events import EVENT_TYPES, Event
 from batonlog_events.limits import EVENT_BYTES_MAX, EVENT_DEPTH_MAX, ID_LENGTH_MAX
 from batonlog_events.verdict import Refusal, shown
 
 _MESSAGE_LENGTH_MAX = 400
+_FREE_FORM = {"payload", "result", "args", "value"}
+_FIELD_NAMES = {
+    name
+    for kind in (*EVENT_TYPES.values(), Brief, Claim, Source)
+    for name in kind.__struct_fields__
+}
 
 
 class Heading(Struct, gc=False):
@@ -30,19 +37,46 @@ _encode = msgspec.json.Encoder().encode
 
 def parse_event(body: bytes) -> Event:
     check_size(body)
+    event: Event
     try:
-        event: Event = _decode_event(body)
+        try:
+            event = _decode_event(body)
+        except msgspec.ValidationError:
+            event = _decode_respelled(body)
         # Bytes that our own encoder would write can hold no key twice.
         plain = _encode(event) == body
         if not plain or body.count(b"[") + body.count(b"{") > EVENT_DEPTH_MAX:
             _check_depth(json.loads(body, object_pairs_hook=unique_keys, parse_float=Decimal))
     except RecursionError:
         raise _too_deep() from None
-    except msgspec.ValidationError as error:
-        raise _invalid(body, error) from None
     except (ValueError, ArithmeticError) as error:
         raise _not_json(error) from None
     return event
+
+
+def _decode_respelled(body: bytes) -> Event:
+    """Many serializers write null for a field that is not set, and 1.0 for 1."""
+    value = _respelled(msgspec.json.decode(body))
+    try:
+        event: Event = _decode_event(_encode(value))
+    except msgspec.ValidationError as error:
+        message = str(error)[:_MESSAGE_LENGTH_MAX]
+        if message.endswith("`$.type`"):
+            message += f"; the event types are {', '.join(EVENT_TYPES)}"
+        raise Refusal("invalid_event", message) from None
+    return event
+
+
+def _respelled(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: item if key in _FREE_FORM else _respelled(item)
+            for key, item in value.items()
+            if item is not None or key in _FREE_FORM or key not in _FIELD_NAMES
+        }
+    if isinstance(value, list):
+        return [_respelled(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def check_size(body: bytes) -> None:
@@ -96,19 +130,7 @@ def _too_deep() -> Refusal:
 
 
 def _not_json(error: Exception) -> Refusal:
+    if isinstance(error, msgspec.ValidationError | ArithmeticError):
+        return Refusal("invalid_json", "a number is out of range; send it as text")
     cause = "it is not UTF-8 text" if isinstance(error, UnicodeError) else str(error)
     return Refusal("invalid_json", f"the event is not valid JSON: {cause[:_MESSAGE_LENGTH_MAX]}")
-
-
-def _invalid(body: bytes, error: msgspec.ValidationError) -> Refusal:
-    # A typed decoder stops at the first mismatch, which may only be a symptom of broken JSON.
-    try:
-        msgspec.json.decode(body)
-    except RecursionError:
-        return _too_deep()
-    except ValueError as syntax_error:
-        return _not_json(syntax_error)
-    message = str(error)[:_MESSAGE_LENGTH_MAX]
-    if message.endswith("`$.type`"):
-        message += f"; the event types are {', '.join(EVENT_TYPES)}"
-    return Refusal("invalid_event", message)

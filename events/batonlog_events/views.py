@@ -30,8 +30,8 @@ class Content(Struct, gc=False):
     brief: Raw = _NULL
     result: Raw = _NULL
     args: Raw = _NULL
-    draft: bool = False
-    epoch: int = 0
+    draft: bool | None = None
+    epoch: float | None = None
     text: str | None = None
     note: str | None = None
     next_step: str | None = None
@@ -57,6 +57,9 @@ def _brief(state: State, handoff: Handoff, as_offered: Raw) -> Any:
     """The offered brief, with the latest next step and all evidence in sight."""
     outlook, forward = Outlook(state, handoff), _last(handoff, "forward")
     brief: dict[str, Any] = _decode_fields(as_offered)
+    for name in ("open_points", "sources", "claims"):
+        if brief.get(name) == _NULL:
+            del brief[name]
     if forward is not None:
         brief["next_step"] = content(state, forward.by, forward.event).next_step
         brief["forwarded_by"] = forward.by
@@ -114,7 +117,7 @@ def assignment(state: State, handoff: Handoff) -> Assignment:
     opened, status = handoff.opened, handoff.status
     offer = content(state, opened.author, opened.event)
     brief: Any = offer.brief
-    if handoff.evidence or handoff.story or opened.parent is not None:
+    if handoff.evidence or handoff.story or opened.parent is not None or b"null" in bytes(brief):
         brief = _brief(state, handoff, brief)
         if forward := _last(handoff, "forward"):
             offer.trace = content(state, forward.by, forward.event).trace or offer.trace
@@ -146,7 +149,7 @@ def change(state: State, handoff: Handoff, status: Moved) -> Change:
     if status.state == "completed":
         if said := _last(handoff, "result"):
             ending = content(state, said.by, said.event)
-            told.result, told.draft = ending.result, ending.draft
+            told.result, told.draft = ending.result, bool(ending.draft)
     elif (status.state == "waiting" or status.cause == "answered") and (
         said := _last(handoff, "ask" if status.state == "waiting" else "answer")
     ):
@@ -205,7 +208,7 @@ def handoff_view(state: State, handoff: Handoff) -> HandoffView:
         scope=_scope(handoff),
         escalate_to=handoff.terms.escalate_to,
         dialogue=_dialogue(state, handoff),
-        late_results=[LateResult(by, said.epoch, said.result) for by, said in late],
+        late_results=[LateResult(by, int(said.epoch or 0), said.result) for by, said in late],
         open_children=list(state.children.get(opened.handoff, ())),
         unsettled_effects=[
             effect_view(state, state.effects[case_key(opened.case, key)])

@@ -134,6 +134,24 @@ def test_an_agent_can_keep_only_so_much_open(story, monkeypatch):
     story.ok("ann", "offer", handoff="c", to="bo", brief=BRIEF)
 
 
+def test_null_for_unset_and_a_whole_float_are_taken_as_meant(story):
+    brief = BRIEF | {"sources": None, "claims": None, "payload": {"draft": None, "epoch": 1.0}}
+    story.hand("ann", "bo", brief=brief, scope=None, max_hops=5.0)
+    [task] = story.answered.tasks
+    assert json.dumps(task.brief.payload) == '{"draft": null, "epoch": 1.0}'
+    assert (
+        "colour" in story.send("bo", "fail", handoff="h", epoch=1, reason="", colour=None).message
+    )
+    source = {"uri": "s", "version": 2.0, "binding": None}
+    for _ in range(2):
+        story.send(
+            "bo", "complete", handoff="h", epoch=1.0, result=None, draft=None, sources=[source]
+        )
+    view = story.show()
+    assert (view.state, view.draft, view.brief.sources[0].version) == ("completed", False, "2")
+    assert [late.epoch for late in view.late_results] == [1]
+
+
 def nested(depth):
     return "[" * depth + "]" * depth
 

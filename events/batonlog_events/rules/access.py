@@ -69,7 +69,7 @@ def is_party(state: State, name: str, handoff: Handoff) -> bool:
 
 def unknown_handoff(handoff_id: str) -> Refusal:
     # One answer for both causes, so that a stranger learns nothing.
-    return Refusal("unknown_handoff", f"you are party to no handoff {shown(handoff_id)}")
+    return Refusal("unknown_handoff", f"there is no handoff {shown(handoff_id)} that you may see")
 
 
 def known(turn: Turn, handoff_id: str) -> Handoff:
