@@ -43,6 +43,16 @@ def test_links_lead_somewhere_and_every_page_is_linked():
     assert [p.name for p in PAGES[1:] if f"docs/{p.name}" not in PAGES[0].read_text()] == []
 
 
+def test_anchors_name_a_heading():
+    for path in PAGES:
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", path.read_text()):
+            text = (path.parent / (name or path.name)).read_text()
+            prose = re.sub(r"^```.*?^```", "", text, flags=re.M | re.S)
+            headings = re.findall(r"^#+ (.*)", prose.lower(), re.M)
+            anchors = {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
+            assert anchor in anchors, f"{path.name} links to {name}#{anchor}"
+
+
 def test_the_reference_has_every_event_field_code_query_and_command():
     rows = dict(re.findall(r"^\| `(\w+)` \|(.*)", page("events.md"), re.M)[::-1])
     for name, kind in EVENT_TYPES.items():
