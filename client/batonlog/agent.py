@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from types import TracebackType
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
 
@@ -31,13 +32,13 @@ _CONNECT_SECONDS = 5.0
 class OfferTerms(TypedDict, total=False):
     case: str
     scope: Sequence[Scope | Mapping[str, str]]
-    accept_within: float
-    complete_within: float
+    accept_within: float | timedelta
+    complete_within: float | timedelta
     escalate_to: Sequence[str]
     fallback: Literal["return", "abort"]
     max_hops: int
     attempts: int
-    backoff: float
+    backoff: float | timedelta
     parent: str
     parent_epoch: int
     trace: str
@@ -121,6 +122,9 @@ class Agent:
         event_id = new_id()
         handoff = Handoff(self, watcher, watch := watcher.watch(event_id if id is None else id))
         fields: Any = terms
+        for name, value in fields.items():
+            if isinstance(value, timedelta):
+                fields[name] = value.total_seconds()
         with tracing.tracer.offering(session.name, watch.id, to, fields):
             event = events.Offer(
                 id=event_id, handoff=watch.id, to=to, brief=sendable(brief), **fields

@@ -34,6 +34,12 @@ def own_grants(turn: Turn, name: str, action: str, target: str) -> list[GrantSet
 
 
 def require_scope(handoff: Handoff, action: str, target: str) -> None:
+    if not handoff.terms.scope:
+        raise Refusal(
+            "out_of_scope",
+            "the handoff has no scope, which permits no effect; its offer needs a `scope` "
+            f"with the action {shown(action)} and the object {shown(target)}",
+        )
     if not in_scope(handoff, action, target):
         raise Refusal(
             "out_of_scope",
