@@ -12,6 +12,7 @@ import msgspec
 
 from batonlog.encoding import new_id, to_json
 from batonlog.errors import EffectInDoubt, NotDone, Refused, error_for
+from batonlog.threads import in_own_thread
 from batonlog_events import events
 from batonlog_events.verdict import Verdict
 
@@ -54,7 +55,7 @@ async def call_function(function: Function, call: Call, before: Callable[[], Non
         before()
         return function(*arguments)
 
-    started = start() if inspect.iscoroutinefunction(function) else await asyncio.to_thread(start)
+    started = start() if inspect.iscoroutinefunction(function) else await in_own_thread(start)
     return await started if inspect.isawaitable(started) else started
 
 

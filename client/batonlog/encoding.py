@@ -37,9 +37,13 @@ new_id = _Ids()
 
 def _plain(value: Any) -> Any:
     if hasattr(value, "model_dump"):
+        # In its JSON mode, pydantic too writes NaN as null.
+        json.dumps(value.model_dump(), allow_nan=False, default=str, skipkeys=True)
         return value.model_dump(mode="json", by_alias=True)
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, msgspec.Raw):  # The encoder takes it, but `to_builtins` does not.
+        return msgspec.json.decode(value)
     raise TypeError(f"a value of type {type(value).__name__} can't be sent as JSON")
 
 

@@ -69,6 +69,13 @@ class _RawClient(Client):
         super().__init__()
         self.listeners: dict[int, Listener] = {}
         self.corked = False
+        self.closing = asyncio.Event()
+
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        """`closed_cb` never comes if the last write fails, or waits for a peer that is gone."""
+        self.closing.set()
+        self._pending, self._pending_data_size = [], 0
+        await super()._close(status, do_cbs)
 
     async def _process_msg(
         self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes
@@ -246,11 +253,8 @@ class Link:
             pause = min(pause * 1.3, _RECONNECT_SECONDS_MAX)
 
     async def _connect_once(self) -> None:
-        client, closed, causes = _RawClient(), asyncio.Event(), []
+        client, causes = _RawClient(), []
         urls, self.credentials = self.where.urls(), self.where.credentials()
-
-        async def on_closed() -> None:
-            closed.set()
 
         async def on_error(error: Exception) -> None:
             causes.append(error)
@@ -262,7 +266,6 @@ class Link:
                 urls,
                 name=f"batonlog {self.credentials.name}",
                 error_cb=on_error,
-                closed_cb=on_closed,
                 allow_reconnect=False,
                 max_reconnect_attempts=1,
                 reconnect_time_wait=0,
@@ -276,7 +279,7 @@ class Link:
             if isinstance(error, nats.errors.Error | OSError | ValueError):
                 raise self._explain(causes[-1] if causes else error, urls) from None
             raise
-        self._client, self._closed = client, closed
+        self._client, self._closed = client, client.closing
         self.connections += 1
         if client.is_connected:
             for subject in self._listeners:

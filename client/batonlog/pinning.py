@@ -118,6 +118,9 @@ class Reach:
                     if (size := size + len(chunk)) > DOCUMENT_BYTES_MAX:
                         raise OSError(f"it is larger than {DOCUMENT_BYTES_MAX:,} bytes")
                     digest.update(chunk)
+                # Reading in pieces, http.client takes an early end for the real one.
+                if response.length:
+                    raise OSError("the response was cut short")
         except HTTPError as error:
             if error.code in (404, 410):
                 return MISSING
@@ -129,7 +132,8 @@ class Reach:
 
 def _file_version(path: Path) -> str:
     # Without blocking, in case it is a pipe; and not through a link made since it was resolved.
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+    careful = os.O_NONBLOCK | os.O_NOFOLLOW
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | careful)) as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise OSError("it is not a regular file")
         return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"

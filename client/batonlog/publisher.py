@@ -15,7 +15,7 @@ from itertools import islice
 
 import msgspec
 
-from batonlog.errors import BatonlogError, Pending, SlowDown
+from batonlog.errors import BatonlogError, Pending, Revoked, SlowDown
 from batonlog.link import Link
 from batonlog_events.envelope import NONCE_BYTES, Purpose, message_id
 from batonlog_events.limits import MIB
@@ -165,7 +165,8 @@ class Publisher:
         for name, call in list(self._sent.items()):
             stored = call.message is not None and call.message.sequence > 0
             self._forget(name, call)
-            self._fail(call, self._pending(call) if stored else error)
+            may_apply = stored or not isinstance(error, Revoked)
+            self._fail(call, self._pending(call) if may_apply else error)
         while self._waiting:
             self._fail(self._waiting.popleft(), error)
 

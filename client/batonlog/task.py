@@ -119,6 +119,9 @@ class Task(Generic[Payload]):
         except Refused as refused:
             self.passed_on = refused.code == "hop_limit"
             raise
+        except TypeError:
+            self.passed_on = False
+            raise
 
     async def delegate(
         self, to: str, brief: Brief, *, key: str | None = None, **terms: Unpack["OfferTerms"]

@@ -6,7 +6,7 @@ import gc
 import queue
 import threading
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import uvloop
@@ -63,6 +63,12 @@ class Threads:
     def _work(self) -> None:
         while job := self._jobs.get():
             job()
+
+
+def in_own_thread(function: Callable[[], Value]) -> asyncio.Future[Value]:
+    """`asyncio.to_thread` has only a few threads, and on 3.11 never returns from StopIteration."""
+    with closing(Threads()) as threads:
+        return threads.call(function)
 
 
 class Facade(Protocol):

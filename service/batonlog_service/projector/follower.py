@@ -80,7 +80,8 @@ class Follower:
 
     async def run(self) -> None:
         head = self.projections.head
-        self._restart |= not await has_record(self._jetstream, self._stream, head.number, head.hash)
+        if not await has_record(self._jetstream, self._stream, head.number, head.hash):
+            self._restart = True
         # Until here the file may have been that of another ledger, as after a restore.
         self._checked = True
         async with self._committed:
