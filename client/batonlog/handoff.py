@@ -32,7 +32,8 @@ class Handoff:
             try:
                 return await asyncio.wait_for(self.ending(), timeout)
             except TimeoutError:
-                message = f"the handoff {self.id!r} has not ended within {timeout:g} s"
+                cause = "has not ended" if watch.ask_at else "got no word from the service"
+                message = f"the handoff {self.id!r} {cause} within {timeout:g} s"
                 raise Pending(message, self.id) from None
         while (ending := watch.ending) is None:
             await self._watcher.wait(watch, for_the_end=True)

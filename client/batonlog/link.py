@@ -294,7 +294,11 @@ class Link:
                 f"the broker refuses the key of {self.credentials.name}: it was revoked or "
                 "replaced, or belongs to another workspace",
             )
-        return Unreachable(f"can't reach the broker at {', '.join(urls)}: {error!r}")
+        cause = "it refuses connections" if isinstance(error, ConnectionRefusedError) else error
+        return Unreachable(
+            f"can't reach the broker at {', '.join(urls)}: {str(cause) or 'it does not answer'}. "
+            "Nothing was sent. Is `batonlog serve` running?"
+        )
 
 
 async def _close_quietly(client: Client) -> None:
