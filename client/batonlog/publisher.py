@@ -195,6 +195,8 @@ class Publisher:
     def _fail(self, call: Call, error: Exception) -> None:
         if not call.future.done():
             call.future.set_exception(error)
+            # Marks it as seen: a caller that has gone must not get a traceback for each event.
+            call.future.exception()
 
     def _pack(self) -> _Message | None:
         calls: dict[str, Call] = {}
