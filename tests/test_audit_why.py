@@ -50,7 +50,7 @@ def test_show_at_gives_what_show_gave_then(tables, history):
 
 
 def test_show_at_refuses_what_did_not_exist(tables):
-    with pytest.raises(Refusal, match="not offered until event 14"):
+    with pytest.raises(Refusal, match=r"not offered until event 14, at [-\d]+T[:\d]+\.\d{3}Z"):
         tables.call(handoff_at, "case", 13)
     with pytest.raises(Refusal, match="no handoff 'none'"):
         tables.call(handoff_at, "none", 13)

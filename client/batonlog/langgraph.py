@@ -10,21 +10,24 @@ from functools import wraps
 from itertools import count
 from typing import Annotated, Any, Unpack
 
-from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, ensure_config
-from langchain_core.tools import (
-    BaseTool,
-    InjectedToolCallId,
-    StructuredTool,
-    create_schema_from_function,
-)
-from langgraph.types import interrupt
-
 from batonlog import tooling
 from batonlog.agent import Agent, OfferTerms
 from batonlog.effects import Function
+from batonlog.extras import needing
 from batonlog.task import Task
 from batonlog.tooling import HANDOFF_ARGUMENTS, Delegation, Gate, GateOptions, Origin, Run
 from batonlog_events.brief import Brief
+
+with needing("batonlog[langgraph]"):
+    from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, ensure_config
+    from langchain_core.tools import (
+        BaseTool,
+        InjectedToolCallId,
+        StructuredTool,
+        create_schema_from_function,
+    )
+    from langgraph.types import interrupt
+
 
 __all__ = ["Run", "gated_tool", "handoff_node", "handoff_tool"]
 

@@ -9,16 +9,19 @@ from functools import cache
 from typing import Any, Unpack
 
 import msgspec
-from agents import AgentsException, FunctionTool
-from agents.function_schema import function_schema
-from agents.tool_context import ToolContext
-from pydantic import ValidationError
 
 from batonlog import tooling
 from batonlog.agent import OfferTerms
 from batonlog.effects import Function
 from batonlog.errors import Refused
+from batonlog.extras import needing
 from batonlog.tooling import Gate, GateOptions, Origin, Run
+
+with needing("batonlog[openai]"):
+    from agents import AgentsException, FunctionTool
+    from agents.function_schema import function_schema
+    from agents.tool_context import ToolContext
+    from pydantic import ValidationError
 
 __all__ = ["Run", "gated_tool", "handoff_tool"]
 

@@ -7,16 +7,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from opentelemetry import trace
-from opentelemetry.context import Context
-from opentelemetry.trace import SpanKind, StatusCode, TracerProvider
-from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-
 from batonlog import tracing
 from batonlog.agent import OfferTerms
 from batonlog.errors import Refused
+from batonlog.extras import needing
 from batonlog.task import Task
 from batonlog_events.events import TYPE_NAMES, Effect
+
+with needing("batonlog[otel]"):
+    from opentelemetry import trace
+    from opentelemetry.context import Context
+    from opentelemetry.trace import SpanKind, StatusCode, TracerProvider
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
 
 # The `trace` field is a W3C traceparent, whichever propagators the process uses elsewhere.
 _W3C = TraceContextTextMapPropagator()

@@ -8,17 +8,20 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal
 
-import pytest
 import uvloop
 
 from batonlog.agent import Agent
 from batonlog.blocking_agent import BlockingAgent
 from batonlog.credentials import creds_path
 from batonlog.encoding import new_id
+from batonlog.extras import needing
 from batonlog.local_service import LocalService, wait_until
 from batonlog.worker import Worker
 from batonlog_events import events
 from batonlog_events.state import ADMIN, ROLE_PREFIX
+
+with needing("pytest"):
+    import pytest
 
 __all__ = ["ScratchWorkspace", "batonlog_workspace", "wait_until"]
 

@@ -157,7 +157,10 @@ def handoff_at(db: DuckDBPyConnection, handoff: str, seq: int) -> HandoffView:
     """As `show` gave it just after the event `seq`."""
     family = Family(db, handoff)
     if (offered := family.members[handoff].offer_seq) > seq:
-        raise Refusal("unknown_handoff", f"{shown(handoff)} was not offered until event {offered}")
+        sql = "SELECT strftime(make_timestamp(epoch_us(time)), ?) FROM events WHERE seq = ?"
+        [(time,)] = db.execute(sql, ["%Y-%m-%dT%H:%M:%S.%gZ", offered]).fetchall()
+        message = f"{shown(handoff)} was not offered until event {offered}, at {time}"
+        raise Refusal("unknown_handoff", message)
     open_children = [
         name
         for name, child in family.members.items()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from batonlog import Agent, Refused, Revoked
+from batonlog import Agent, Pending, Refused, Revoked
 from batonlog.credentials import Credentials
 from batonlog.encoding import to_json
 from batonlog.errors import refusal
@@ -54,6 +54,10 @@ async def _install_key(
             await _rotate_own(admin, event(signer.public), waiting)
         else:
             await admin.apply(event(signer.public))
+    except Pending as pending:
+        # The event's ID is the waiting key, which a repeat finds by itself.
+        message = f"the new key of {name} has no verdict yet; run the same command again"
+        raise type(pending)(message, pending.id) from None
     except Refused as refused:
         # A conflict means that this key was sent before, with other roles, and may be in use.
         if refused.verdict.outcome != "conflict":

@@ -1,17 +1,17 @@
 """A2A both ways."""
 
 import logging
-from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import click
+from batonlog.extras import MissingExtra, needing
 
 from batonlog import Agent
 from batonlog.threads import run_loop
 from batonlog_events.protocol import AgentsQuery, AgentView
 from batonlog_events.state import ADMIN, ROLE_PREFIX
-from batonlog_service.cli.common import as_agent, data_option, exit_with
+from batonlog_service.cli.common import Failure, as_agent, data_option, exit_with
 from batonlog_service.cli.files import OLD_FILE
 from batonlog_service.cli.work import lease_option, serve_until_signalled
 from batonlog_service.endpoints import Endpoint
@@ -23,8 +23,6 @@ _PORT = 7440
 @click.group()
 def a2a() -> None:
     """Serve an agent over A2A, or make a remote A2A agent a recipient."""
-    if find_spec("a2a") is None:
-        raise click.ClickException("this needs the extra: pip install 'batonlog[a2a]'")
 
 
 def _web_address(_: click.Context, __: click.Parameter, url: str | None) -> str | None:
@@ -87,8 +85,12 @@ def serve(
 
     Each caller sends a token from `batonlog token add`, and is that token's agent in the ledger.
     """
-    from batonlog_service.a2a.app import a2a_app, serve_app
-    from batonlog_service.a2a.card import read_card
+    try:
+        with needing("batonlog[a2a]"):
+            from batonlog_service.a2a.app import a2a_app, serve_app
+            from batonlog_service.a2a.card import read_card
+    except MissingExtra as missing:
+        raise Failure(str(missing)) from None
 
     try:
         endpoint = Endpoint.parse(listen, _PORT)

@@ -2,11 +2,11 @@
 
 import signal
 import socket
-from importlib.util import find_spec
 
 import click
 
 from batonlog import Agent, BatonlogError
+from batonlog.extras import needing
 from batonlog.threads import run_loop
 from batonlog_service.cli.common import creds_option, data_option, exit_with, url_option
 
@@ -47,17 +47,15 @@ def mcp(
 
 
 async def _serve(agent: Agent, read_only: bool, port: int | None) -> None:
-    if find_spec("mcp") is None:
-        raise BatonlogError("the MCP server needs an extra: pip install 'batonlog[mcp]'")
-    # The key must be there. The service may come later: tools say so until it does.
-    agent.address.credentials()
-
-    from batonlog_service.doors.mcp import transports
-    from batonlog_service.doors.mcp.server import mcp_server
+    with needing("batonlog[mcp]"):
+        from batonlog_service.doors.mcp import transports
+        from batonlog_service.doors.mcp.server import mcp_server
     from batonlog_service.doors.tokens import Tokens
     from batonlog_service.endpoints import LOOPBACK
     from batonlog_service.workspace import Workspace
 
+    # The key must be there. The service may come later: tools say so until it does.
+    agent.address.credentials()
     server = mcp_server(agent, read_only)
     try:
         if port is None:

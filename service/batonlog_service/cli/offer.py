@@ -13,7 +13,7 @@ from batonlog.encoding import new_id
 from batonlog_events.limits import EVENT_BYTES_MAX
 from batonlog_events.parsing import unique_keys
 from batonlog_events.verdict import Refusal
-from batonlog_service.cli.common import as_agent, json_option
+from batonlog_service.cli.common import Failure, as_agent, json_option
 from batonlog_service.cli.handoffs import print_ending
 from batonlog_service.cli.output import print_json, printable
 
@@ -42,7 +42,7 @@ def _read(file: IO[bytes]) -> Any:
         problem = "not UTF-8 text; save it as UTF-8"
     except (ValueError, RecursionError, Refusal) as error:
         problem = f"not valid {'TOML' if is_toml else 'JSON'}: {error}"
-    raise click.ClickException(printable(f"{name} is {problem}"))
+    raise Failure(printable(f"{name} is {problem}"))
 
 
 class JsonValue(click.ParamType[Any]):
@@ -85,11 +85,11 @@ async def offer(me: Agent, file: IO[bytes] | None, wait: bool, as_json: bool, **
     """
     fields = {} if file is None else _read(file)
     if not (isinstance(fields, dict) and isinstance(brief := fields.pop("brief", {}), dict)):
-        raise click.ClickException("the file, and its `brief`, must each be one object")
+        raise Failure("the file, and its `brief`, must each be one object")
     if fields.pop("type", "offer") != "offer":
-        raise click.ClickException("the file holds another event than an offer; use `publish`")
+        raise Failure("the file holds another event than an offer; use `publish`")
     for name in brief.keys() & fields.keys():
-        raise click.ClickException(f"the file has {name!r} both at its top and in `brief`")
+        raise Failure(f"the file has {name!r} both at its top and in `brief`")
     flags["scope"] = tuple({"action": action, "object": on} for action, on in flags["scope"])
     # With only an `id`, the file's author means the handoff, as with the flag.
     if "id" in fields and "handoff" not in fields:

@@ -13,7 +13,7 @@ import msgspec
 
 from batonlog_projections.answers import Page
 from batonlog_service.auditor import Auditor
-from batonlog_service.cli.common import Command
+from batonlog_service.cli.common import Command, Failure
 from batonlog_service.cli.files import NEW_FILE, replacing
 from batonlog_service.cli.output import json_line, print_table, printable
 from batonlog_service.cli.progress import progress_bar
@@ -95,9 +95,7 @@ async def _write_parquet(pages: AsyncIterator[Page], file: IO[bytes]) -> None:
                 writer = writer or pq.ParquetWriter(file, tables[0].schema, compression="zstd")
                 writer.write_table(pa.concat_tables(tables))
             except pa.ArrowNotImplementedError as error:
-                raise click.ClickException(
-                    f"Parquet can't hold a column; cast it: {error}"
-                ) from None
+                raise Failure(f"Parquet can't hold a column; cast it: {error}") from None
             tables = []
     assert writer is not None
     writer.close()

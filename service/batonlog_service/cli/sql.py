@@ -7,7 +7,7 @@ import click
 
 from batonlog import Agent
 from batonlog_service.auditor import Auditor
-from batonlog_service.cli.common import as_agent
+from batonlog_service.cli.common import Failure, as_agent
 from batonlog_service.cli.files import NEW_FILE, replacing
 from batonlog_service.cli.output import printable
 from batonlog_service.cli.progress import progress_bar
@@ -32,7 +32,7 @@ async def sql(
         try:
             query = sys.stdin.buffer.read().decode("utf-8-sig")
         except UnicodeDecodeError as error:
-            raise click.ClickException(f"the query is not UTF-8: {error}") from None
+            raise Failure(f"the query is not UTF-8: {error}") from None
     await print_result(Auditor(me), query, params, form, output)
 
 

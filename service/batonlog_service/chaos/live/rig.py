@@ -8,15 +8,15 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from batonlog_service.broker.binary import find_server
+from batonlog.local_service import BATONLOG
+from batonlog.spawning import spawn
 from batonlog_service.broker.config import server_config
-from batonlog_service.broker.unavailable import ServerUnavailable
+from batonlog_service.broker.embedded import require_server
 from batonlog_service.chaos.checker.report import Report
 from batonlog_service.chaos.live.proxy import LOOPBACK, Proxy
 from batonlog_service.chaos.live.skewed import set_offset
-from batonlog_service.children import spawn
 from batonlog_service.cluster.local import LocalCluster, free_nodes
-from batonlog_service.scratch import BATONLOG, Service
+from batonlog_service.scratch import Service
 from batonlog_service.workspace import EXIT_FATAL, Fatal, write_private
 
 AGGREGATORS, PROJECTOR = ("aggregator-1", "aggregator-2"), "projector-1"
@@ -35,10 +35,7 @@ class Rig:
         self.struck: set[str] = set()
         self._launches: Counter[str] = Counter()
         self._stack = ExitStack()
-        try:
-            server = find_server(lambda message: print(message, file=sys.stderr))
-        except ServerUnavailable as error:
-            raise Fatal(str(error)) from None
+        server = require_server()
         self._node_commands: dict[str, list[str]] = {}
         ports = self._lay_out_cluster() if cluster else self._lay_out_single(server)
         self.nodes, self.workspace = list(ports), self.service.workspace
