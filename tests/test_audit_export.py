@@ -267,3 +267,11 @@ def test_a_terminal_gets_a_progress_bar():
         assert run.stdout.read().startswith(b"ok: 66 records")
     assert b"Verifying" in shown
     assert b"100%" in shown
+
+
+def test_a_refused_event_with_a_huge_integer_leaves_every_line_readable():
+    story, body = Story("ann"), b'{"id":"e","number":%s}' % (b"9" * 5000)
+    story.send_bytes("ann", body)
+    lines = exported(story.records, story.service)
+    assert [json.loads(line) for line in lines][-2]["text"] == body.decode()
+    assert fault(lines) is None

@@ -1,6 +1,7 @@
 """The commands of the contract, and their exit status."""
 
 import json
+import signal
 import stat
 import subprocess
 
@@ -8,6 +9,7 @@ import pytest
 
 from batonlog_service.scratch import BATONLOG
 from story import BRIEF
+from working import process
 
 
 @pytest.fixture
@@ -129,3 +131,35 @@ def test_every_command_has_help(shared):
     done = shared.cli("--help")
     assert (done.returncode, done.stderr) == (0, "")
     assert "publish" in done.stdout
+
+
+def publishing(service, agent, *arguments):
+    pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+    return process(service, *BATONLOG, "publish", "--as", agent, *arguments, **pipes)
+
+
+def test_ctrl_c_ends_publish_while_it_waits_for_input(shared, ann):
+    with publishing(shared, ann) as child:
+        child.stdin.write(line(type="accept", handoff="none") + b"\n")
+        child.stdin.flush()
+        assert b"unknown_handoff" in child.stdout.readline()
+        child.send_signal(signal.SIGINT)
+        assert (child.wait(60), child.stderr.read().strip()) == (1, b"Aborted!")
+
+
+@pytest.mark.parametrize("interrupted", [True, False], ids=["ctrl-c", "closed pipe"])
+def test_publish_stops_in_the_middle_of_a_long_file(shared, ann, tmp_path, interrupted):
+    event = line(type="cancel", handoff="none", reason="x" * 4000)
+    (path := tmp_path / "events.jsonl").write_bytes(b"\n".join([event] * 2000))
+    with publishing(shared, ann, path) as child:
+        assert b"unknown_handoff" in child.stdout.readline()
+        child.send_signal(signal.SIGINT) if interrupted else child.stdout.close()
+        _, complaint = child.communicate(timeout=60)
+    assert (child.returncode, complaint.strip()) == (1, b"Aborted!" if interrupted else b"")
+
+
+def test_an_export_is_not_written_to_a_file_named_dash(shared, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    done = shared.cli("export", "-")
+    assert done.returncode == 1 and "name a file" in done.stderr
+    assert list(tmp_path.iterdir()) == []

@@ -29,6 +29,8 @@ _LINE_BYTES_MAX = 6 * BROKER_PAYLOAD_BYTES_MAX
 _EPOCH = datetime.fromtimestamp(0, UTC)
 # With more, a refused event might be nested too deeply for a parser, and is given as text.
 _BRACKETS_MAX = 200
+# So is one that may hold a longer integer than Python's own parser reads.
+_TOO_MANY_DIGITS = re.compile(rb"(?<![0-9])[0-9]{4301}")
 # JSON allows these in a string, but tools take them for line ends or terminal commands.
 _UNRULY = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
 _BREAKS_TO_SPACES = bytes.maketrans(b"\r\n", b"  ")
@@ -70,6 +72,8 @@ def _is_json(entry: Entry) -> bool:
     body, verdict = entry.body, entry.verdict
     if verdict.code == "ok" and not verdict.duplicate:
         return True
+    if _TOO_MANY_DIGITS.search(body):
+        return False
     try:
         return body.count(b"[") + body.count(b"{") <= _BRACKETS_MAX and bool(
             msgspec.json.decode(body.decode(), type=Raw)

@@ -17,6 +17,8 @@ OLD_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Yields a path to write to. What is there takes the target's place if all goes well."""
+    if target == Path("-"):
+        raise BatonlogError("this can't be written to standard output; name a file")
     if target.exists() and not target.is_file():
         raise BatonlogError(f"can't write {target}: it is not a regular file")
     try:

@@ -45,6 +45,11 @@ def _read(file: IO[bytes]) -> Any:
     raise Failure(printable(f"{name} is {problem}"))
 
 
+def _fields(context: click.Context, _: object, file: IO[bytes] | None) -> Any:
+    """Before the event loop runs, where Ctrl-C could not end a wait for input."""
+    return {} if file is None else _read(file)
+
+
 class JsonValue(click.ParamType[Any]):
     name = "json"
 
@@ -58,7 +63,7 @@ class JsonValue(click.ParamType[Any]):
 
 
 @click.command()
-@click.argument("file", type=click.File("rb"), required=False)
+@click.argument("fields", metavar="[FILE]", type=click.File("rb"), required=False, callback=_fields)
 @click.option("--to", metavar="NAME", help="An agent, or role:NAME.")
 @click.option("--goal", help="The result that is wanted.")
 @click.option("--next-step", help="What the recipient should do next.")
@@ -77,13 +82,12 @@ class JsonValue(click.ParamType[Any]):
 @wait_option
 @json_option
 @as_agent(timeout=None)
-async def offer(me: Agent, file: IO[bytes] | None, wait: bool, as_json: bool, **flags: Any) -> int:
+async def offer(me: Agent, fields: Any, wait: bool, as_json: bool, **flags: Any) -> int:
     """Offer work, and print the handoff's ID.
 
     FILE (JSON, TOML, or - for JSON on standard input) holds the fields of an offer event; those of
     the brief may stand at its top. Flags replace what it says.
     """
-    fields = {} if file is None else _read(file)
     if not (isinstance(fields, dict) and isinstance(brief := fields.pop("brief", {}), dict)):
         raise Failure("the file, and its `brief`, must each be one object")
     if fields.pop("type", "offer") != "offer":

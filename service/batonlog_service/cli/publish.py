@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import os
 import sys
 from collections.abc import AsyncIterator
 from io import BufferedReader
@@ -45,19 +46,24 @@ async def publish(me: Agent, file: BufferedReader, no_wait: bool) -> int:
         try:
             async for lines in _lines(file):
                 await chunks.put([_send(session, line, me.timeout, no_wait) for line in lines])
-        finally:
+        except Exception:  # Not when it is cancelled: nobody would make room in the queue.
             await chunks.put(None)
+            raise
+        await chunks.put(None)
 
     sending, outcomes = asyncio.create_task(send_all()), set()
-    while (chunk := await chunks.get()) is not None:
-        for body, answer in chunk:
-            if isinstance(answer, asyncio.Future) and not answer.done():
-                sys.stdout.buffer.flush()
-            verdict = await _verdict(body, answer)
-            outcomes.add("stored" if verdict.code == "stored" else verdict.outcome)
-            sys.stdout.buffer.write(json_line(verdict))
-        sys.stdout.buffer.flush()
-    await sending
+    try:
+        while (chunk := await chunks.get()) is not None:
+            for body, answer in chunk:
+                if isinstance(answer, asyncio.Future) and not answer.done():
+                    sys.stdout.buffer.flush()
+                verdict = await _verdict(body, answer)
+                outcomes.add("stored" if verdict.code == "stored" else verdict.outcome)
+                sys.stdout.buffer.write(json_line(verdict))
+            sys.stdout.buffer.flush()
+        await sending
+    finally:
+        sending.cancel()
     if outcomes & {"rejected", "conflict"}:
         return EXIT_REFUSED
     return EXIT_PENDING if "pending" in outcomes else 0
@@ -66,7 +72,8 @@ async def publish(me: Agent, file: BufferedReader, no_wait: bool) -> int:
 async def _lines(file: BufferedReader) -> AsyncIterator[list[bytes]]:
     """As they arrive, so that a program on the other end of a pipe can wait for each verdict."""
     threads, rest, first = Threads(), b"", True
-    while data := await threads.call(file.read1, _READ_BYTES):
+    # Not through `file`: a thread that holds its buffer's lock at exit aborts the interpreter.
+    while data := await threads.call(os.read, file.fileno(), _READ_BYTES):
         if first and data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise Failure("the input is UTF-16 text; save it as UTF-8")
         first = False

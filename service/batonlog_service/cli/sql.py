@@ -15,8 +15,16 @@ from batonlog_service.cli.results import format_option, output_option, param_opt
 from batonlog_service.projector import requests as r
 
 
+def _query(context: click.Context, _: object, given: str) -> str:
+    """Before the event loop runs, where Ctrl-C could not end a wait for input."""
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig") if given == "-" else given
+    except UnicodeDecodeError as error:
+        raise Failure(f"the query is not UTF-8: {error}") from None
+
+
 @click.command()
-@click.argument("query")
+@click.argument("query", callback=_query)
 @param_option
 @format_option
 @output_option
@@ -28,11 +36,6 @@ async def sql(
 
     A QUERY of - is read from stdin. `SHOW TABLES` and `DESCRIBE events` say what there is.
     """
-    if query == "-":
-        try:
-            query = sys.stdin.buffer.read().decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise Failure(f"the query is not UTF-8: {error}") from None
     await print_result(Auditor(me), query, params, form, output)
 
 
