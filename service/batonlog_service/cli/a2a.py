@@ -5,9 +5,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import click
-from batonlog.extras import MissingExtra, needing
 
 from batonlog import Agent
+from batonlog.extras import MissingExtra, needing
 from batonlog.threads import run_loop
 from batonlog_events.protocol import AgentsQuery, AgentView
 from batonlog_events.state import ADMIN, ROLE_PREFIX
