@@ -15,11 +15,12 @@ import time
 from contextlib import asynccontextmanager, contextmanager
 
 from batonlog.encoding import new_id
+from batonlog.local_service import BATONLOG
+from batonlog.spawning import spawn
 from batonlog.threads import run_loop
 from batonlog_events.limits import MIB
-from batonlog_service.children import spawn
 from batonlog_service.doors.tokens import Tokens
-from batonlog_service.scratch import BATONLOG, scratch_service
+from batonlog_service.scratch import scratch_service
 
 os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"
 

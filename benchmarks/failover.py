@@ -17,8 +17,8 @@ from pathlib import Path
 import uvloop
 
 from batonlog import Agent
+from batonlog.local_service import wait_until
 from batonlog_service.cluster.local import LocalCluster, ask_broker
-from batonlog_service.scratch import wait_until
 
 _numbers = count()
 

@@ -9,13 +9,13 @@ from contextlib import asynccontextmanager, suppress
 from batonlog import Agent
 from batonlog.credentials import Credentials
 from batonlog.link import Link
+from batonlog.spawning import spawn
 from batonlog_events.envelope import sign_message
 from batonlog_events.ledger import Head, read_record
 from batonlog_service.aggregator.process import run_aggregator
 from batonlog_service.broker.binary import find_server
 from batonlog_service.broker.config import server_config
 from batonlog_service.broker.jetstream import JetStream
-from batonlog_service.children import spawn
 from batonlog_service.cluster.local import free_nodes
 from batonlog_service.registry import add_agent
 from batonlog_service.workspace import Fatal, Workspace, write_private

@@ -2,12 +2,13 @@
 
 import asyncio
 import signal
+import subprocess
 import sys
 from contextlib import asynccontextmanager, contextmanager
 
 from batonlog import Brief
+from batonlog.spawning import spawn
 from batonlog.worker import Worker
-from batonlog_service.children import spawn
 
 
 def brief(payload=None, **fields):
@@ -40,6 +41,13 @@ def python_process(service, code, *arguments, **options):
 
 async def exit_status(child):
     return await asyncio.to_thread(child.wait, 60)
+
+
+def are_gone(process_ids):
+    listed = subprocess.run(
+        ["ps", "-o", "stat=", "-p", ",".join(map(str, process_ids))], capture_output=True
+    )
+    return all(state.startswith(b"Z") for state in listed.stdout.split())
 
 
 async def reaching(handoff, state, epoch=None):

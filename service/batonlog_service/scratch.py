@@ -11,13 +11,11 @@ from typing import Any, TypeVar
 
 import uvloop
 
-from batonlog.local_service import BATONLOG, LocalService, wait_until
+from batonlog.local_service import LocalService
 from batonlog_events.state import ADMIN
 from batonlog_service.registry import add_agent
 from batonlog_service.supervisor import Running
 from batonlog_service.workspace import Fatal, Workspace
-
-__all__ = ["BATONLOG", "Service", "run_aside", "scratch_service", "wait_until"]
 
 Value = TypeVar("Value")
 

@@ -2,29 +2,18 @@
 
 import asyncio
 import json
-import os
 import shutil
 import signal
-from pathlib import Path
 
 import pytest
 
 from batonlog import Brief, Conflict, Pending, Revoked
+from batonlog.local_service import wait_until
 from batonlog_events.protocol import StatusQuery, StatusView
-from batonlog_service.scratch import Service, wait_until
+from batonlog_service.scratch import Service
 from story import BRIEF
 from waiting import eventually
-from working import working
-
-
-def is_running(pid):
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    # An orphan that has ended stays in the process table until init gets round to it.
-    status = Path(f"/proc/{pid}/stat")
-    return not (status.exists() and status.read_text().rpartition(") ")[2].startswith("Z"))
+from working import are_gone, working
 
 
 async def test_events_published_while_the_aggregator_is_dead_are_decided_later(own):
@@ -120,7 +109,7 @@ async def test_state_and_rows_come_back_from_the_ledger_alone(tmp_path):
         before = await picture(service)
         pids = service.running.pids
         service.stop(signal.SIGKILL)
-        wait_until(lambda: not any(map(is_running, pids.values())))
+        wait_until(lambda: are_gone(pids.values()))
 
         for rebuildable in (service.workspace.state_folder, service.workspace.projections_folder):
             shutil.rmtree(rebuildable)
@@ -158,4 +147,4 @@ async def test_serve_locks_its_folder_survives_a_new_admin_key_and_stops_on_ctrl
     pids = json.loads(own.cli("status", "--json").stdout)["pids"]
     assert pids.keys() == {"serve", "nats", "aggregator", "projector"}
     assert own.stop(signal.SIGINT) == 0
-    assert not any(map(is_running, pids.values()))
+    assert are_gone(pids.values())

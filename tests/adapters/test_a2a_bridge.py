@@ -13,8 +13,8 @@ from a2a.types import Part
 
 from batonlog import Claim, Result, Source
 from batonlog.a2a import Bridge, parts
+from batonlog.local_service import BATONLOG
 from batonlog_service.a2a.app import a2a_app
-from batonlog_service.scratch import BATONLOG
 from waiting import eventually
 from working import brief, process, reaching, working
 

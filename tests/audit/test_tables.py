@@ -1,7 +1,6 @@
 """The tables and the ready questions, on real DuckDB, against what the rules themselves say."""
 
 import re
-from pathlib import Path
 from random import Random
 
 import pytest
@@ -13,9 +12,8 @@ from batonlog_events.patterns import matches
 from batonlog_projections.catalog import question, questions, table_guides
 from batonlog_projections.database import described_tables
 from batonlog_projections.rows import FACT_TABLES
+from checkout import DOCS
 from story import BRIEF, Story
-
-DOCS = Path(__file__).parents[1] / "docs"
 
 
 @pytest.fixture(scope="module")

@@ -1,22 +1,17 @@
 """The demo and the examples, set up by the commands in their own docstrings."""
 
 import json
-import re
-import shlex
 import subprocess
 import sys
-from pathlib import Path
 
-from batonlog_service.scratch import BATONLOG, wait_until
+from batonlog.local_service import BATONLOG, wait_until
+from checkout import set_up_example
 from working import process
-
-EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 def started(service, name):
-    for command in re.findall(r"^    batonlog (.*)", (EXAMPLES / name).read_text(), re.M):
-        assert service.cli(*shlex.split(command)).returncode == 0
-    return process(service, sys.executable, EXAMPLES / name, stdout=subprocess.PIPE, text=True)
+    example = set_up_example(service, name)
+    return process(service, sys.executable, example, stdout=subprocess.PIPE, text=True)
 
 
 def test_a_source_that_changes_between_research_and_writing(shared):

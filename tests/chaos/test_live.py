@@ -7,12 +7,12 @@ import tracemalloc
 
 import pytest
 
+from batonlog.local_service import BATONLOG
 from batonlog_events.ledger import pack, unpack
 from batonlog_service.chaos.checker.judging import History, judge
 from batonlog_service.chaos.checker.report import Report
 from batonlog_service.chaos.live.proxy import LOOPBACK, Proxy
 from batonlog_service.chaos.live.traces import FolderTarget, Journal, read_journals
-from batonlog_service.scratch import BATONLOG
 from story import WORKSPACE, Story
 
 

@@ -17,9 +17,9 @@ from google.protobuf.json_format import MessageToDict
 
 from batonlog import Decline, Fail
 from batonlog.a2a import parts
+from batonlog.local_service import BATONLOG
 from batonlog_service.a2a.card import read_card
 from batonlog_service.cli import main
-from batonlog_service.scratch import BATONLOG
 from door_contract import OfferContract
 from waiting import eventually
 from working import brief, exit_status, process, working

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from batonlog import Brief
-from batonlog_service.children import spawn
+from batonlog.spawning import spawn
 
 PAYMENTS, WORKERS = 240, 2
 SCOPE = [{"action": "pay", "object": "order/*"}]

@@ -7,17 +7,17 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 import yaml
 
-from batonlog_service.children import spawn
+from batonlog.local_service import BATONLOG, wait_until
+from batonlog.spawning import spawn
 from batonlog_service.cluster.files import MONITOR_OFFSET, NODE_NAMES
 from batonlog_service.cluster.local import free_nodes
-from batonlog_service.scratch import BATONLOG, Service, wait_until
+from batonlog_service.scratch import Service
+from checkout import ROOT
 
-ROOT = Path(__file__).parent.parent
 SERVICES = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
 
 

@@ -4,18 +4,17 @@ import asyncio
 import json
 import os
 import signal
-import subprocess
 import sys
 
 import pytest
 from click.testing import CliRunner
 
 from batonlog import Brief
+from batonlog.local_service import BATONLOG
 from batonlog_service.cli.offer import offer
 from batonlog_service.program import Program
-from batonlog_service.scratch import BATONLOG
 from waiting import eventually
-from working import brief, exit_status, process, working
+from working import are_gone, brief, exit_status, process, working
 
 # Starts a grandchild, and writes both process IDs to the file that it is given.
 LINGER = 'sleep 300 & echo $$ $! > "$0.new"; mv "$0.new" "$0"; wait'
@@ -34,11 +33,6 @@ def work(service, agent, *arguments, **options):
 async def process_ids(path):
     await eventually(path.exists)
     return path.read_text().split()
-
-
-def are_gone(process_ids):
-    listed = subprocess.run(["ps", "-o", "stat=", "-p", ",".join(process_ids)], capture_output=True)
-    return all(state.startswith(b"Z") for state in listed.stdout.split())
 
 
 async def test_the_brief_arrives_whole_and_never_reaches_a_shell(shared, ann, bo, tmp_path):

@@ -2,16 +2,15 @@
 
 import os
 import subprocess
-import sys
-from pathlib import Path
 
-SCRIPT = Path(__file__).parents[1] / "examples" / "refund" / "run.sh"
+from checkout import EXAMPLES, with_batonlog_on_path
+
+SCRIPT = EXAMPLES / "refund" / "run.sh"
 
 
 def test_a_case_passes_a_program_a_killed_agent_and_a_person():
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     done = subprocess.run(
-        ["sh", SCRIPT], env=os.environ | {"PATH": path}, capture_output=True, text=True
+        ["sh", SCRIPT], env=with_batonlog_on_path(os.environ), capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
     lines = [" ".join(line.split()) for line in done.stdout.splitlines()]

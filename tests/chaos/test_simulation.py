@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from click.testing import CliRunner
 
+from batonlog.local_service import BATONLOG
 from batonlog_events import evolve, facts
 from batonlog_events.outbox import Outbox
 from batonlog_service.chaos import fuzzing
@@ -15,7 +16,6 @@ from batonlog_service.chaos.checker.report import CHECKS
 from batonlog_service.chaos.simulation.faults import FAULTS
 from batonlog_service.chaos.simulation.run import setting, simulate
 from batonlog_service.cli import main
-from batonlog_service.scratch import BATONLOG
 from planted_bugs import BUGS
 
 

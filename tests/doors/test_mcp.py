@@ -15,13 +15,13 @@ from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from batonlog import Agent, Brief
+from batonlog.local_service import BATONLOG
+from batonlog.spawning import spawn
 from batonlog_events.events import Offer
 from batonlog_events.verdict import Code
-from batonlog_service.children import spawn
 from batonlog_service.doors.mcp.advice import ADVICE
 from batonlog_service.doors.mcp.server import mcp_server
 from batonlog_service.doors.tokens import Tokens
-from batonlog_service.scratch import BATONLOG
 from door_contract import EventContract, OfferContract
 
 BRIEF = {"goal": "A report", "next_step": "Write it"}

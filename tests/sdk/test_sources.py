@@ -19,11 +19,11 @@ from batonlog import (
     Source,
     SourceUnavailable,
 )
+from batonlog.local_service import BATONLOG
 from batonlog.pinning import Reach, source_uri
+from batonlog.spawning import spawn
 from batonlog_events import protocol
 from batonlog_events.limits import DOCUMENT_BYTES_MAX
-from batonlog_service.children import spawn
-from batonlog_service.scratch import BATONLOG
 from waiting import eventually
 from working import working
 

@@ -3,7 +3,6 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -12,22 +11,22 @@ from batonlog_events.events import EVENT_TYPES
 from batonlog_events.protocol import Query
 from batonlog_events.verdict import Code
 from batonlog_service.cli import main
+from checkout import DOCS, ROOT, with_batonlog_on_path
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 RUNNABLE = re.compile(r"^```(python|sh) run\n(.*?)^```", re.M | re.S)
 INTERPRETERS = {"python": [sys.executable, "-c"], "sh": ["bash", "-euc"]}
 
 
 def page(name):
-    return (ROOT / "docs" / name).read_text()
+    return (DOCS / name).read_text()
 
 
 @pytest.mark.parametrize(
     "path", [path for path in PAGES if RUNNABLE.search(path.read_text())], ids=lambda p: p.name
 )
 def test_the_marked_snippets_run(path, own, tmp_path):
-    env = own.env | {"PATH": f"{Path(sys.executable).parent}:{own.env['PATH']}"}
+    env = with_batonlog_on_path(own.env)
     for language, code in RUNNABLE.findall(path.read_text()):
         command = [*INTERPRETERS[language], code]
         done = subprocess.run(

@@ -21,9 +21,9 @@ from batonlog import (
     Source,
     Step,
 )
+from batonlog.local_service import BATONLOG
 from batonlog_events import events
 from batonlog_events.state import ROUTER
-from batonlog_service.scratch import BATONLOG
 from waiting import eventually
 from working import brief, process, reaching, working
 

@@ -2,11 +2,12 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-CHECK = Path(__file__).parents[1] / ".ci/check_imports.py"
+from checkout import ROOT
+
+CHECK = ROOT / ".ci/check_imports.py"
 EVENTS, CLIENT = "events/batonlog_events", "client/batonlog"
 PROJECTIONS, SERVICE = "projections/batonlog_projections", "service/batonlog_service"
 ALLOWED = {

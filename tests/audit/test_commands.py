@@ -12,10 +12,10 @@ from prov.model import ProvDocument
 
 from audit_story import REFUND, SCOPE, command
 from batonlog import Refused
+from batonlog.local_service import BATONLOG
 from batonlog_projections.catalog import questions, table_guides
 from batonlog_service.auditor import Auditor
 from batonlog_service.projector import requests as r
-from batonlog_service.scratch import BATONLOG
 from story import BRIEF
 
 

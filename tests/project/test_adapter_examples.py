@@ -1,10 +1,7 @@
 """The adapters' examples. They run in this process, since their libraries are slow to import."""
 
 import asyncio
-import re
 import runpy
-import shlex
-from pathlib import Path
 
 import pytest
 
@@ -14,9 +11,8 @@ from faststream import TestApp
 from faststream.nats import TestNatsBroker
 
 from batonlog import otel
+from checkout import set_up_example
 from working import brief
-
-EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 @pytest.fixture
@@ -26,9 +22,7 @@ def run(shared, monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
     async def run(name):
-        for command in re.findall(r"^    batonlog (.*)", (EXAMPLES / name).read_text(), re.M):
-            assert (done := shared.cli(*shlex.split(command))).returncode == 0, done.stderr
-        return await asyncio.to_thread(runpy.run_path, str(EXAMPLES / name))
+        return await asyncio.to_thread(runpy.run_path, str(set_up_example(shared, name)))
 
     yield run
     otel.uninstrument()

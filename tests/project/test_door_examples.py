@@ -1,17 +1,14 @@
 """The examples of the HTTP and MCP doors, run as their headers say."""
 
 import json
-import os
 import subprocess
 import sys
-from pathlib import Path
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+from checkout import EXAMPLES, with_batonlog_on_path
 
 
 def output_of(service, *command):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    env = service.env | {"PATH": path, "no_proxy": "127.0.0.1"}
+    env = with_batonlog_on_path(service.env) | {"no_proxy": "127.0.0.1"}
     return subprocess.check_output(command, env=env, text=True)
 
 

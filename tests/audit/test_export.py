@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 from random import Random
 
 import pytest
@@ -13,6 +12,7 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from audit_story import refund_story
+from batonlog.local_service import BATONLOG
 from batonlog_events.envelope import open_message, sign_message
 from batonlog_events.facts import AgentSet
 from batonlog_events.keys import Signer
@@ -21,10 +21,10 @@ from batonlog_projections import export
 from batonlog_projections.checkpoint import Checkpoint
 from batonlog_projections.verification import Verifier
 from batonlog_service.cli import main
-from batonlog_service.scratch import BATONLOG
+from checkout import ROOT
 from story import BRIEF, WORKSPACE, Story
 
-FORMAT_1 = Path(__file__).with_name("exports") / "format-1.jsonl"
+FORMAT_1 = ROOT / "tests" / "exports" / "format-1.jsonl"
 
 
 def exported(records, signer):

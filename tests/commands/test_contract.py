@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from batonlog_service.scratch import BATONLOG
+from batonlog.local_service import BATONLOG
 from story import BRIEF
 from working import process
 

@@ -11,8 +11,9 @@ from contextlib import closing
 import pytest
 
 from batonlog import Brief, Pending
+from batonlog.local_service import wait_until
 from batonlog_service.aggregator.store import SqliteStore
-from batonlog_service.scratch import Service, wait_until
+from batonlog_service.scratch import Service
 from rig import blocks, flip_bit, running_rig, source
 from waiting import eventually
 
