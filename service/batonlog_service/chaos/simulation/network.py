@@ -1,7 +1,8 @@
 """Connections that lose, delay and double messages, in the place of nats-py's client."""
 
+import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextvars import copy_context
 from itertools import count
 from random import Random
@@ -79,17 +80,16 @@ class Connection:
         self.process, self._context = current_process(), copy_context()
         self.listeners: dict[int, Listener] = {}
         self.is_connected = self.corked = False
+        self.closing = asyncio.Event()
         self._subjects: dict[int, str] = {}
         self._numbers = count(1)
         self._pending: list[tuple[str, str, bytes, Headers | None]] = []
         self._out_at = self._in_at = 0.0
 
-    async def connect(
-        self, urls: list[str], closed_cb: Callable[[], Awaitable[None]], **_: Any
-    ) -> None:
+    async def connect(self, urls: list[str], **_: Any) -> None:
         if not (self._network.is_up and self.process.alive):
             raise ConnectionRefusedError
-        self.is_connected, self._on_closed = True, closed_cb
+        self.is_connected = True
         self._network.connections[self] = None
         self.process.on_death.append(self._disconnect)
 
@@ -103,7 +103,7 @@ class Connection:
             self._loop.start(self.process, self._tell_closed())
 
     async def _tell_closed(self) -> None:
-        await self._on_closed()
+        self.closing.set()
 
     def _disconnect(self) -> None:
         self.is_connected = False
