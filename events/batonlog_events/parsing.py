@@ -15,11 +15,8 @@ from batonlog_events.verdict import Refusal, shown
 
 _MESSAGE_LENGTH_MAX = 400
 _FREE_FORM = {"payload", "result", "args", "value"}
-_FIELD_NAMES = {
-    name
-    for kind in (*EVENT_TYPES.values(), Brief, Claim, Source)
-    for name in kind.__struct_fields__
-}
+_KINDS: list[type[Struct]] = [*EVENT_TYPES.values(), Brief, Claim, Source]
+_FIELD_NAMES = {name for kind in _KINDS for name in kind.__struct_fields__}
 
 
 class Heading(Struct, gc=False):

@@ -11,7 +11,7 @@ from hashlib import sha256
 from typing import Any
 
 from batonlog import Agent, Brief, Task
-from batonlog_service.children import spawn
+from batonlog.spawning import spawn
 from batonlog_service.scratch import Service
 
 IN_FLIGHT = 256
