@@ -44,12 +44,15 @@ _QUOTA_FULL = 10077
 class Call:
     __slots__ = ("body", "deadline", "future", "message", "nonce", "waits")
 
-    def __init__(self, body: bytes, timeout: float, waits: bool) -> None:
-        self.nonce = os.urandom(NONCE_BYTES)
+    def __init__(
+        self, body: bytes, timeout: float, waits: bool, future: asyncio.Future[Answered | None]
+    ) -> None:
+        # It gets its nonce when it is packed, with one call for randomness for the whole message.
+        self.nonce = b""
         self.body, self.waits = body, waits
         self.deadline = time.monotonic() + timeout
         # Without `waits` it resolves to None, once the broker has stored the event.
-        self.future: asyncio.Future[Answered | None] = asyncio.get_running_loop().create_future()
+        self.future = future
         self.message: _Message | None = None
 
 
@@ -107,7 +110,7 @@ class Publisher:
         return not (self._waiting or self._sent)
 
     def submit(self, body: bytes, timeout: float, waits: bool = True) -> Call:
-        self._waiting.append(call := Call(body, timeout, waits))
+        self._waiting.append(call := Call(body, timeout, waits, self._loop.create_future()))
         if not self._busy:
             self._busy = True
             self._loop.call_soon(self._send_next)
@@ -201,10 +204,13 @@ class Publisher:
     def _pack(self) -> _Message | None:
         calls: dict[str, Call] = {}
         waiting, size = self._waiting, 0
+        nonces = os.urandom(NONCE_BYTES * min(len(waiting), _MESSAGE_EVENTS))
         while waiting and len(calls) < _MESSAGE_EVENTS and size < _MESSAGE_BYTES:
             call = waiting.popleft()
             if not call.future.done():
-                calls[call.nonce.hex()] = call
+                start = NONCE_BYTES * len(calls)
+                call.nonce = nonce = nonces[start : start + NONCE_BYTES]
+                calls[nonce.hex()] = call
                 size += len(call.body)
         if not calls:
             return None
@@ -228,7 +234,8 @@ class Publisher:
     def _send_next(self) -> None:
         while self._to_store and not self._to_store[0].calls:
             self._to_store.popleft()
-        if not self._to_store and len(self._sent) < _WINDOW_EVENTS and (packed := self._pack()):
+        has_room = not self._to_store and len(self._sent) < _WINDOW_EVENTS
+        if has_room and self._waiting and (packed := self._pack()):
             self._to_store.append(packed)
         self._busy = bool(self._to_store)
         if self._busy:

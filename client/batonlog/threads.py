@@ -11,6 +11,8 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import uvloop
 
+from batonlog_events.limits import MIB
+
 Value = TypeVar("Value")
 Arguments = ParamSpec("Arguments")
 
@@ -18,6 +20,9 @@ Arguments = ParamSpec("Arguments")
 def run_loop(main: Coroutine[Any, Any, Value]) -> Value:
     # What has been imported stays for good; without this every full collection scans it again.
     gc.freeze()
+    # Freeing one large block makes glibc keep buffers of up to that size, instead of asking the
+    # kernel for fresh pages for each message.
+    bytes(16 * MIB)
     return uvloop.run(main)
 
 

@@ -49,13 +49,15 @@ class Watch:
         return self.latest if self.latest and self.latest.state not in OPEN else None
 
     def note(self, change: Change) -> None:
-        if change == self.latest or self.ending:
+        if (latest := self.latest) is not None and (latest.state not in OPEN or latest == change):
             return
         self.latest = change
         self.changes.append(change)
         self.count += 1
-        del self.changes[:-_CHANGES_KEPT]
-        self.wake(everyone=change.state not in OPEN)
+        if self.count > _CHANGES_KEPT:
+            del self.changes[0]
+        if self.waiters:
+            self.wake(change.state not in OPEN)
 
     def wake(self, everyone: bool = True) -> None:
         for future, for_the_end in self.waiters:
@@ -65,7 +67,7 @@ class Watch:
 
 class Watcher:
     def __init__(self, session: Session) -> None:
-        self._session = session
+        self._session, self._loop = session, asyncio.get_running_loop()
         self._watches: WeakValueDictionary[str, Watch] = WeakValueDictionary()
         self._awaited: dict[str, Watch] = {}
         self._poller: asyncio.Task[None] | None = None
@@ -85,7 +87,7 @@ class Watcher:
             watch.ask_at = time.monotonic() + _PUSHED_POLL_SECONDS
 
     async def wait(self, watch: Watch, for_the_end: bool) -> None:
-        waiter = asyncio.get_running_loop().create_future(), for_the_end
+        waiter = self._loop.create_future(), for_the_end
         watch.waiters.append(waiter)
         self._awaited[watch.id] = watch
         if not watch.ask_at:

@@ -167,15 +167,15 @@ class Worker:
                     raise error_for(answer.verdict)
                 take, self._hinted = None, True
                 for assignment in answer.tasks:
-                    self._start(assignment)
+                    self._start(assignment, loop)
 
-    def _start(self, assignment: Assignment) -> None:
+    def _start(self, assignment: Assignment, loop: asyncio.AbstractEventLoop) -> None:
         task: Task[Any] = Task(self.agent, assignment)
         if earlier := self._by_id.get(task.id):
             earlier.lose("it has been accepted again")
             self._interrupt_if_lost(earlier)
         self._by_id[task.id] = task
-        self._running[task] = asyncio.create_task(self._work_on(task))
+        self._running[task] = loop.create_task(self._work_on(task))
 
     async def _work_on(self, task: Task[Any]) -> None:
         try:

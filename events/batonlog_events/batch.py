@@ -5,11 +5,12 @@ If the append fails, the state must be thrown away and loaded again.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from batonlog_events.decide import decide, service_entry
 from batonlog_events.envelope import Seal
 from batonlog_events.evolve import evolve, resume
-from batonlog_events.facts import AgentSet, Fact
+from batonlog_events.facts import Fact
 from batonlog_events.ledger import (
     SERVICE,
     UNSEALED,
@@ -18,7 +19,7 @@ from batonlog_events.ledger import (
     Entry,
     Head,
     Record,
-    facts_size,
+    encoded,
 )
 from batonlog_events.limits import RECORD_BYTES_TARGET
 from batonlog_events.outbox import Outbox
@@ -28,8 +29,7 @@ from batonlog_events.rules.upkeep import fire_timer, follow_up
 from batonlog_events.state import State
 from batonlog_events.verdict import Refusal
 
-# A rough size, on the high side: a record only has to stay far below the broker's limit.
-_ENTRY_BYTES = 200
+_SEAL_BYTES = 256
 
 
 class Batch:
@@ -41,7 +41,8 @@ class Batch:
     ) -> None:
         self.state, self.head, self.now = state, head, max(now, head.time)
         self.outbox = Outbox(state)
-        self.entries: list[Entry] = []
+        # Encoded at once, which gives their exact size and lets their parts go.
+        self.entries: list[Any] = []
         self.last_seq = head.seq
         self.resumed = False
         self.keys_retired = False
@@ -86,7 +87,7 @@ class Batch:
             )
         if not self._seals or self._seals[-1] is not seal:
             self._seals.append(seal)
-            self._bytes += len(seal.proofs) + _ENTRY_BYTES
+            self._bytes += len(seal.proofs) + _SEAL_BYTES
         entry.seal = len(self._seals) - 1
         self._add(entry, seal.author, nonce, seq)
         try:
@@ -119,19 +120,17 @@ class Batch:
 
     def _add(self, entry: Entry, author: str, nonce: bytes, seq: int) -> None:
         evolve(self.state, entry, author, nonce, seq, self.now)
-        self.entries.append(entry)
+        self.entries.append(data := encoded(entry))
         self.last_seq = seq
-        self._bytes += len(entry.body) + _ENTRY_BYTES
+        self._bytes += len(data)
         if entry.facts:
             try:
                 self.outbox.news(entry)
             except self.BUGS as error:
                 # News is a hint, and a crash here would come again at every restart.
                 self._on_bug(error)
-            self._bytes += facts_size(entry.facts)
-            for fact in entry.facts:
-                if type(fact) is AgentSet and fact.cause in ("rotated", "revoked"):
-                    self.keys_retired = True
+            if entry.type in ("rotate", "revoke"):
+                self.keys_retired = True
 
     def record(self, cursor: Cursor) -> Record:
         head = self.head

@@ -104,8 +104,8 @@ def decide(
     finally:
         # A refusal's traceback holds this frame, and so the message, until the next collection.
         del event
-    # Two facts can't be that large, and most events have no more.
-    if len(facts) > 2 and facts_size(facts) > FACTS_BYTES_MAX:
+    # Neither two facts nor an accept's can be that large, and most events have no more.
+    if len(facts) > 2 and kind != "accept" and facts_size(facts) > FACTS_BYTES_MAX:
         message = (
             f"this event would add over {FACTS_BYTES_MAX:,} bytes to the ledger; "
             "send its evidence in parts, or use shorter IDs"

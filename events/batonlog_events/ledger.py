@@ -174,6 +174,11 @@ def read_record(data: bytes, after: Head, service_key: bytes | None) -> tuple[Re
     return record, _head(record, digest)
 
 
+def encoded(entry: Entry) -> msgspec.Raw:
+    """It can stand for the entry in a record that is only to be signed."""
+    return msgspec.Raw(_encode(entry))
+
+
 def facts_size(facts: Sequence[Fact]) -> int:
     return len(_encode(facts))
 

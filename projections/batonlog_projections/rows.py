@@ -1,5 +1,6 @@
 """Records as Arrow tables: one of events, and one for each kind of fact, with its fields."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
@@ -12,6 +13,7 @@ from batonlog_events.facts import ApprovalSet, EffectSet, Fact, Opened
 from batonlog_events.ledger import SERVICE, Record
 
 _GOAL_LENGTH = 200
+_PIECE_EVENTS = 1500
 _TIME = pa.timestamp("ms", "UTC")
 EVENTS = pa.schema(
     {
@@ -105,6 +107,7 @@ class _FactTable:
         self._excerpt = _EXCERPTS.get(fact_type)
         content = {"content": pa.string()} if self._excerpt else {}
         self.schema = pa.schema({"entry": pa.int64(), "time": _TIME} | fields | content)
+        self._nested = [i for i, kind in enumerate(self.schema.types) if "struct" in str(kind)]
 
     def table(
         self, seqs: list[int], times: list[int], facts: list[Any], events: list[tuple[Any, ...]]
@@ -113,9 +116,8 @@ class _FactTable:
         if excerpt := self._excerpt:
             first = events[0][0]
             columns.append([excerpt(events[seq - first][-1]) for seq in seqs])
-        for index, field in enumerate(self.schema):
-            if "struct" in str(field.type):
-                columns[index] = [value and _as_tuples(value) for value in columns[index]]
+        for index in self._nested:
+            columns[index] = [value and _as_tuples(value) for value in columns[index]]
         return _table(self.schema, columns)
 
 
@@ -131,8 +133,35 @@ def _table(schema: pa.Schema, columns: Sequence[Sequence[Any]]) -> pa.Table:
 
 
 class Rows:
-    """Gathers records until they are worth a commit."""
+    """Gathers records until they are worth a commit.
 
+    It turns them into Arrow a few at a time, while they are still in the processor's cache.
+    """
+
+    def __init__(self) -> None:
+        self._fresh, self._count = _FreshRows(), 0
+        self._pieces: defaultdict[str, list[pa.Table]] = defaultdict(list)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def add(self, record: Record) -> None:
+        self._count += len(record.entries)
+        self._fresh.add(record)
+        if len(self._fresh) >= _PIECE_EVENTS:
+            self._convert()
+
+    def tables(self) -> dict[str, pa.Table]:
+        self._convert()
+        return {name: pa.concat_tables(pieces) for name, pieces in self._pieces.items()}
+
+    def _convert(self) -> None:
+        for name, table in self._fresh.tables().items():
+            self._pieces[name].append(table)
+        self._fresh = _FreshRows()
+
+
+class _FreshRows:
     def __init__(self) -> None:
         self._events: list[tuple[Any, ...]] = []
         self._outages: list[tuple[int, int]] = []

@@ -76,7 +76,7 @@ def test_small_events_whose_facts_repeat_all_the_sources():
     for position, event in enumerate(events):
         if batch.has_room():
             batch.add_event(seal, position, *event)
-    assert batch.entries[0].verdict.applied
+    assert next(batch.outbox.pushes())[2].verdicts[0].verdict.applied
     assert (
         largest(sign_record(batch.record(Cursor()), story.service)[:1]) < BROKER_PAYLOAD_BYTES_MAX
     )
