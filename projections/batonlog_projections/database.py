@@ -128,6 +128,8 @@ class Projections:
             db.commit()
         self.head = head
         self._unwritten_bytes += sum(table.nbytes for table in tables.values())
+
+    def checkpoint_if_due(self) -> None:
         overdue = time.monotonic() - self._written_at > _CHECKPOINT_SECONDS
         if overdue or self._unwritten_bytes > _CHECKPOINT_BYTES:
             self.checkpoint()

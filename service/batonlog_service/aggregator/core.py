@@ -19,7 +19,7 @@ from batonlog_events.envelope import Seal, open_message
 from batonlog_events.evolve import load_state, replay
 from batonlog_events.keys import Signer
 from batonlog_events.ledger import Cursor, Head, Record, content_size, read_record, sign_record
-from batonlog_events.limits import MESSAGE_EVENTS_MAX, MIB
+from batonlog_events.limits import MESSAGE_EVENTS_MAX, MIB, RECORD_BYTES_TARGET
 from batonlog_events.outbox import Outbox
 from batonlog_events.protocol import Push, Reply, push_parts
 from batonlog_events.rules import identity
@@ -41,13 +41,15 @@ Outgoing = list[tuple[str, bytes]]
 INTAKE_BYTES_MAX = 8 * MIB
 # Few, so that a flood's records are short and the others' verdicts prompt.
 _LANE_EVENTS_PER_RECORD = 256
+_EVENTS_AHEAD = 16
+_ENOUGH_ENTRIES = 64
 _SLOW_DOWN_MS = 1000
 _SLOW_DOWN = (
     "slow down: you send faster than the service decides, so other agents now go first. "
     "Nothing that the broker has acknowledged is dropped"
 )
 # These bound the memory for rows not yet saved, and what a restart must replay.
-_UNSAVED_ENTRIES_MAX = 4096
+_UNSAVED_ENTRIES_MAX = 12288
 _UNSAVED_BYTES_MAX = 24 * MIB
 _encode = msgspec.json.Encoder().encode
 
@@ -83,7 +85,6 @@ class Aggregator:
         # the lanes. Before it lies an outage's backlog, which keeps its order.
         self.live_from: int | None = None
         self._lane_events_left, self._lanes_starved = 0, False
-        self._weighed_for: Batch | None = None
         # By agent: a message that is partly decided.
         self._opened: dict[str, tuple[Seal, list[tuple[bytes, bytes]]]] = {}
         self._unsaved: dict[int, bytes] = {}
@@ -129,27 +130,27 @@ class Aggregator:
         if self.head.number == 0:
             batch.add_act("founding", self._founding(admin_key))
 
+    def work_ahead(self, now: int) -> bool:
+        """Decides a few events while an append is in flight. Returns whether it did.
+
+        Only a few, or that append's pushes would wait, and all agents would fall into step.
+        """
+        if is_wanted := self._takes_more(batch := self._open_batch(now)):
+            self._decide_from(self.intake[0], batch, _EVENTS_AHEAD)
+        return is_wanted and not self.lanes
+
     def work(self, now: int, timers_until: int = 0) -> None:
         """Adds what is waiting to the next record, as far as that has room.
 
         `timers_until` is a time up to which the intake is known to have been read.
         """
-        if self._batch is None:
-            self._batch = Batch(self.state, self.head, now, _report_bug)
-            self._lane_events_left = _LANE_EVENTS_PER_RECORD
-        batch = self._batch
-        if not batch.entries and not batch.resumed:
-            batch.now = max(now, batch.now)
+        batch = self._open_batch(now)
         # Then the reader has stopped, and anyone may be waiting unseen behind.
         is_full = self.intake_bytes > INTAKE_BYTES_MAX
-        if self._lanes_starved:
-            self._serve_lanes(batch)
-        while batch.has_room() and self.intake:
-            self._decide_from(self.intake[0], batch)
-        if self.intake and self._weighed_for is not batch:
-            self._weighed_for = batch
-            if self._is_contended(is_full or timers_until > 0):
-                self.lanes.open_for_floods(self.intake, self.cursor.index)
+        while self._takes_more(batch):
+            self._decide_from(self.intake[0], batch, MESSAGE_EVENTS_MAX)
+        if self.intake and not batch.has_room() and self._is_contended(is_full or timers_until > 0):
+            self.lanes.open_for_floods(self.intake, self.cursor.index)
         timers_until = min(timers_until, batch.now)
         if self.lanes:
             self.lanes.hold_back_timers(self.state, timers_until)
@@ -172,7 +173,7 @@ class Aggregator:
         for address in batch.outbox.offered:
             if self.state.queues[address]:
                 batch.outbox.hint(address)
-        record = self._weighed_for = None
+        record = None
         self._lanes_starved = self._lane_events_left == _LANE_EVENTS_PER_RECORD and bool(self.lanes)
         if batch.entries or batch.resumed:
             cursor = self.cursor
@@ -204,6 +205,25 @@ class Aggregator:
         assert self._batch is None
         self._store.save(self.state, self.head, self._unsaved)
         self._unsaved, self._unsaved_bytes = {}, 0
+
+    def _open_batch(self, now: int) -> Batch:
+        if self._batch is None:
+            self._batch = Batch(self.state, self.head, now, _report_bug)
+            self._lane_events_left = _LANE_EVENTS_PER_RECORD
+        batch = self._batch
+        if not batch.entries and not batch.resumed:
+            batch.now = max(now, batch.now)
+        if self._lanes_starved:
+            self._serve_lanes(batch)
+        return batch
+
+    def _takes_more(self, batch: Batch) -> bool:
+        """Without a backlog a record ends early, so that its agents can get on meanwhile."""
+        return (batch.has_room() and bool(self.intake)) and (
+            len(batch.entries) < _ENOUGH_ENTRIES
+            or self.cursor.index > 0
+            or self.intake_bytes > RECORD_BYTES_TARGET
+        )
 
     def _keep(self, record: Record, data: bytes) -> None:
         if record.entries:
@@ -249,7 +269,7 @@ class Aggregator:
         identity.require_own_key(self.state, seal)
         return seal, events
 
-    def _decide_from(self, message: IntakeMessage, batch: Batch) -> None:
+    def _decide_from(self, message: IntakeMessage, batch: Batch, count: int) -> None:
         """Goes on with the first waiting message, for as long as the batch has room."""
         generation, sequence, agent, data = message
         cursor = self.cursor
@@ -263,7 +283,7 @@ class Aggregator:
             self.cursor = Cursor(generation, sequence + 1)
         else:
             start = cursor.index if cursor.sequence == sequence else 0
-            if stopped_at := self._decide(agent, data, start, MESSAGE_EVENTS_MAX, batch):
+            if stopped_at := self._decide(agent, data, start, start + count, batch):
                 self.cursor = Cursor(generation, sequence, stopped_at)
                 return
             self.cursor = Cursor(generation, sequence + 1)

@@ -25,7 +25,7 @@ log = logging.getLogger("batonlog")
 
 _LOOK_SECONDS = 1.0
 _LOOK_AGAIN_SECONDS = 0.2
-_TRIM_BYTES = 64 * MIB
+_TRIM_BYTES = 16 * MIB
 _FLOOD_TRIM_SECONDS = 0.25
 _LANE_BYTES_MAX = MIB
 # Above the largest message.

@@ -141,7 +141,11 @@ class Leader:
                     continue
             # These two need a moment in which nothing is under way.
             if not (self._outage or core.should_save):
-                core.work(now, intake.timers_until(now))
+                if not self._appending_since:
+                    core.work(now, intake.timers_until(now))
+                elif core.work_ahead(now):
+                    await asyncio.sleep(0)
+                    continue
                 intake.note_work()
             if not self._appending_since and (commit := core.seal()):
                 if commit.record is None:
@@ -152,6 +156,9 @@ class Leader:
                     retired = core.retired_keys() if commit.keys_retired else None
                     self._chores.start(self._commit(commit, retired))
                     intake.trim_if_due(idle=False)
+                    if core.intake:
+                        await asyncio.sleep(0)
+                        continue
             if not self._appending_since and (core.has_work or self._outage or core.should_save):
                 await asyncio.sleep(0)
                 continue

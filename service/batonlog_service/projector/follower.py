@@ -6,6 +6,7 @@ import logging
 import os
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import duckdb
@@ -38,6 +39,7 @@ class Follower:
         self.projections = self._open()
         # Ends all reading of the projections, giving the readers a reason.
         self.make_way: Callable[[Refusal], Awaitable[None]] = lambda why: asyncio.sleep(0)
+        self._writer = ThreadPoolExecutor(1)
         self._wanted: list[int] = []
         self._wake, self._committed = asyncio.Event(), asyncio.Condition()
         self._restart = self._checked = False
@@ -72,7 +74,7 @@ class Follower:
     async def close(self) -> None:
         self._checked = False
         await self.make_way(Refusal("behind", "the projector is stopping"))
-        self.projections.close()
+        await self._in_turn(self.projections.close)
 
     def rebuild(self) -> None:
         self._restart = True
@@ -89,7 +91,7 @@ class Follower:
         while True:
             if self._restart:
                 await self.make_way(Refusal("behind", "the projections are being rebuilt"))
-                await asyncio.to_thread(self.projections.close)
+                await self._in_turn(self.projections.close)
                 Projections.delete(self._path)
                 self.projections, self._restart = self._open(), False
             try:
@@ -102,7 +104,7 @@ class Follower:
                 # A failed write may leave DuckDB unusable, so go back to what the file holds.
                 self._checked = False
                 await self.make_way(Refusal("behind", "the projector's disk is full"))
-                self.projections.close()
+                await self._in_turn(self.projections.close)
                 await asyncio.to_thread(self._wait_for_room)
                 self.projections, self._checked = await asyncio.to_thread(self._open), True
 
@@ -171,18 +173,25 @@ class Follower:
 
     async def _commit(self, rows: Rows, head: Head) -> None:
         tables = rows.tables()
+        await self._write(lambda: self.projections.commit(tables, head))
+        async with self._committed:
+            self._committed.notify_all()
+        await self._write(self.projections.checkpoint_if_due)
+
+    def _in_turn(self, step: Callable[[], None]) -> Awaitable[None]:
+        """One thread does all writing, so the file is never closed under a commit."""
+        return asyncio.get_running_loop().run_in_executor(self._writer, step)
+
+    async def _write(self, step: Callable[[], None]) -> None:
         try:
-            await asyncio.to_thread(self.projections.commit, tables, head)
+            await self._in_turn(step)
         except duckdb.Error as error:
             if _is_disk_full(error):
                 raise
             # Most likely queries have taken the memory. A second failure ends the process.
             log.warning("a commit failed, and is tried again: %s", error)
             await self.make_way(Refusal("query_failed", "stopped: the projector needs the memory"))
-            if self.projections.head is not head:
-                await asyncio.to_thread(self.projections.commit, tables, head)
-        async with self._committed:
-            self._committed.notify_all()
+            await self._in_turn(step)
 
 
 def _is_disk_full(error: Exception) -> bool:
