@@ -222,6 +222,7 @@ class Aggregator:
         return (batch.has_room() and bool(self.intake)) and (
             len(batch.entries) < _ENOUGH_ENTRIES
             or self.cursor.index > 0
+            or len(self.intake) > 2
             or self.intake_bytes > RECORD_BYTES_TARGET
         )
 
