@@ -30,6 +30,8 @@ from batonlog_events.state import State
 from batonlog_events.verdict import Refusal
 
 _SEAL_BYTES = 256
+# Beyond its own size, so that a record of tiny events does not take long to decide.
+_ENTRY_BYTES = 128
 
 
 class Batch:
@@ -122,7 +124,7 @@ class Batch:
         evolve(self.state, entry, author, nonce, seq, self.now)
         self.entries.append(data := encoded(entry))
         self.last_seq = seq
-        self._bytes += len(data)
+        self._bytes += len(data) + _ENTRY_BYTES
         if entry.facts:
             try:
                 self.outbox.news(entry)

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 from nats.js import JetStreamContext
-from nats.js.api import ObjectStoreConfig
+from nats.js.api import ObjectMeta, ObjectMetaOptions, ObjectStoreConfig
 from nats.js.errors import BucketNotFoundError, NotFoundError
 from nats.js.object_store import ObjectStore
 
@@ -45,11 +45,17 @@ class Blobs:
 
     async def put(self, by: str, digest: str, index: int, data: bytes) -> None:
         if not await self._exists(name := f"{by}/{digest}/{index}"):
-            await (await self._store()).put(name, data)
+            one_chunk = ObjectMeta(
+                name, options=ObjectMetaOptions(max_chunk_size=DOCUMENT_PIECE_BYTES)
+            )
+            await (await self._store()).put(name, data, one_chunk)
 
     async def get(self, by: str, digest: str, index: int) -> bytes:
         try:
-            return (await (await self._store()).get(f"{by}/{digest}/{index}")).data or b""
+            info = await (await self._store()).get_info(f"{by}/{digest}/{index}")
+            # The store's own `get` leaves a consumer behind, and the broker allows only so many.
+            subject = f"$O.{self._bucket}.C.{info.nuid}"
+            return (await self._jetstream.get_last_msg(f"OBJ_{self._bucket}", subject)).data or b""
         except NotFoundError:
             raise Refusal("unknown_document", f"{by} has not uploaded this content") from None
 

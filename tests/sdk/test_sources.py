@@ -223,6 +223,17 @@ async def test_a_document_that_does_not_match_its_digest_is_never_handed_over(
     assert list(tmp_path.iterdir()) == []
 
 
+async def test_reading_documents_uses_nothing_up(cast, unique):
+    ann = await cast("ann")
+    await ann.put_document("note", b"text", case=unique("case"))
+    piece = protocol.BlobQuery(
+        protocol.GetPiece(0), protocol.DocumentQuery("note", case=unique("case"))
+    )
+    # The broker allows a stream 1,000 consumers.
+    for _ in range(70):
+        assert set(await asyncio.gather(*(ann.query(piece, bytes) for _ in range(16)))) == {b"text"}
+
+
 async def test_a_document_over_the_limit_is_refused_before_it_is_read(cast, tmp_path):
     with open(huge := tmp_path / "huge", "wb") as file:
         file.truncate(DOCUMENT_BYTES_MAX + 1)

@@ -18,7 +18,8 @@ log = logging.getLogger("batonlog")
 # A node that has lost its quorum goes on answering as leader, from its own copy, for 10 s or so.
 _STALE_SECONDS = 15.0
 _SCRUB_WORK_SECONDS = 0.01
-_SCRUB_RESTS = 9
+_SCRUB_BRISK_SECONDS = 0.5
+_SCRUB_RESTS_BRISK, _SCRUB_RESTS = 9, 300
 
 
 def damaged(finding: str, node: str | None = None) -> Fatal:
@@ -88,7 +89,7 @@ async def _find_loss(jetstream: JetStream, workspace: Workspace) -> str | None:
 
 
 async def scrub(jetstream: JetStream, workspace: Workspace, witness: Witness, end: Head) -> None:
-    """Reads every record up to `end`, in a tenth of the time.
+    """Reads every record up to `end`: the first ones briskly, the rest with little of the CPU.
 
     Nothing else ever reads an old record, and the broker finds a flipped bit only when asked.
     """
@@ -104,7 +105,7 @@ async def scrub(jetstream: JetStream, workspace: Workspace, witness: Witness, en
             return str(error)
         return None
 
-    rested_at = time.monotonic()
+    rested_at, spent = time.monotonic(), 0.0
     while head.number < end.number:
         try:
             await require_sound(jetstream, workspace, find_in_next)
@@ -112,7 +113,9 @@ async def scrub(jetstream: JetStream, workspace: Workspace, witness: Witness, en
             witness.suspect(head.number + 1)
             raise
         if (worked := time.monotonic() - rested_at) > _SCRUB_WORK_SECONDS:
-            await asyncio.sleep(min(worked * _SCRUB_RESTS, 1))
+            spent += (worked := min(worked, 10 * _SCRUB_WORK_SECONDS))
+            rests = _SCRUB_RESTS_BRISK if spent < _SCRUB_BRISK_SECONDS else _SCRUB_RESTS
+            await asyncio.sleep(worked * rests)
             rested_at = time.monotonic()
     if head.hash != end.hash:
         raise damaged(f"record {end.number} is not the one that was written there")
