@@ -168,13 +168,13 @@ def test_a_flooder_is_told_to_slow_down_and_not_to_send_again():
         bench.turn()
         bench.now += 1000
     bench.core.asks.add("flood", bench.intake[11].data)
+    read_to = bench.core.lanes["flood"].sequence
     bench.turn()
     replies = {
         (subject.partition(".box.")[2], reply.get("code"), reply.get("value"))
         for subject, push in bench.pushes
         for reply in json.loads(push).get("replies", ())
     }
-    read_to = bench.core.lanes["flood"].sequence
     assert read_to < 12
     assert replies == {("flood.all", "slow_down", None), ("flood.raw", None, read_to)}
 

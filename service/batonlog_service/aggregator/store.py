@@ -11,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import lru_cache
 from itertools import chain, islice
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -155,7 +156,7 @@ class SqliteStore:
         changes = {table.name: table.drain() for table in state.tables}
         self._in_flight.update({name: rows.cold for name, rows in changes.items()})
         seen = self._seen_in_flight = state.seen.drain()
-        places = {key: event.seq for key, event in seen.items()}
+        places = dict(zip(seen, map(attrgetter("seq"), seen.values()), strict=True))
         self._writing = self._thread.submit(self._write, changes, places, records, head)
         self.head = head
 
