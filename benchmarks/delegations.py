@@ -1,4 +1,4 @@
-"""Replays real delegations twice, then once more with one instruction changed.
+"""Replays real delegations twice, then with one instruction changed; and uses them as load.
 
 FILE is gzipped JSON Lines with `run`, `step`, `question`, `to`, `instruction` and `reply`, such as
 the "Hand-Crafted" runs of the Who&When data set (mingyin1/Agents_Failure_Attribution, MIT).
@@ -6,9 +6,12 @@ the "Hand-Crafted" runs of the Who&When data set (mingyin1/Agents_Failure_Attrib
 
 import argparse
 import gzip
+import itertools
 import json
 import time
 
+from batonlog.threads import run_loop
+from batonlog_service.bench import IN_FLIGHT, bench_worker, closed_loop, completed_count
 from batonlog_service.scratch import scratch_service
 
 COUNTS = """SELECT (SELECT count(*) FROM handoffs) AS handoffs,
@@ -37,6 +40,21 @@ def replay(service, rows):
     return counts | {"seconds": seconds}
 
 
+async def handoffs_per_second(service, rows, seconds=5):
+    """As `batonlog bench`, but each brief is another kilobyte of real text."""
+    text = " ".join(row["reply"] or "" for row in rows)
+    texts = itertools.cycle([text[at : at + 960] for at in range(0, len(text) - 960, 960)])
+    service.add("sender", "worker")
+    with bench_worker(service):
+        async with service.agent("sender") as sender, service.agent() as admin:
+            await closed_loop([sender] * 16, 1)
+            await completed_count(admin)
+            start = time.perf_counter()
+            load = await closed_loop([sender] * IN_FLIGHT, seconds, texts=texts)
+            await completed_count(admin)
+            return round(len(load.durations) / (time.perf_counter() - start))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file")
@@ -46,4 +64,5 @@ if __name__ == "__main__":
     with scratch_service() as service:
         service.add("Orchestrator", *{row["to"] for row in rows})
         passes = {"first": rows, "second": rows, "one_changed": changed}
-        print(json.dumps({name: replay(service, given) for name, given in passes.items()}))
+        report = {name: replay(service, given) for name, given in passes.items()}
+        print(json.dumps(report | {"handoffs_per_s": run_loop(handoffs_per_second(service, rows))}))

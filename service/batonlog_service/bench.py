@@ -29,20 +29,22 @@ class Load:
         return round(self.durations[int(len(self.durations) * fraction)] * 1000, 2)
 
 
-async def one_handoff(sender: Agent, to: str = "worker") -> None:
-    brief = Brief(goal="Shorten", next_step="Cut", payload={"tag": "load", "text": _TEXT})
+async def one_handoff(sender: Agent, to: str = "worker", text: str = _TEXT) -> None:
+    brief = Brief(goal="Shorten", next_step="Cut", payload={"tag": "load", "text": text})
     handoff = await sender.offer(to, brief, id=uuid.uuid4().hex)
     if len((await handoff.result())["text"]) != _RESULT_LENGTH:
         raise RuntimeError("a handoff came back with the wrong result")
 
 
-async def closed_loop(senders: list[Agent], seconds: float, to: str = "worker") -> Load:
+async def closed_loop(
+    senders: list[Agent], seconds: float, to: str = "worker", texts: Iterator[str] | None = None
+) -> Load:
     """One lane for each of `senders`, each with one handoff in flight."""
     durations, start = [], time.perf_counter()
 
     async def lane(sender: Agent) -> None:
         while (began := time.perf_counter()) < start + seconds:
-            await one_handoff(sender, to)
+            await one_handoff(sender, to, next(texts) if texts else _TEXT)
             durations.append(time.perf_counter() - began)
 
     await asyncio.gather(*map(lane, senders))
