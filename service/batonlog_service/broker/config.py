@@ -16,7 +16,11 @@ def server_config(authority: Authority, store: Path, **more: Any) -> str:
         "max_pending": 8 * BROKER_PAYLOAD_BYTES_MAX,
         "jetstream": {"store_dir": str(store), "sync_interval": "always"},
         "operator": authority.operator_jwt(),
-        "resolver": {"type": "full", "interval": "2s", "dir": str(store / "accounts")},
+        "resolver": {
+            "type": "full",
+            "interval": "2s" if "cluster" in more else "10m",
+            "dir": str(store / "accounts"),
+        },
         # Only this one: a preloaded account overwrites its own revocations at every start.
         "resolver_preload": {system: authority.system_account_jwt()},
     }

@@ -33,7 +33,7 @@ class LedgerFeed:
         wake: asyncio.Event | None = None,
         rest_seconds: float = 0,
     ) -> None:
-        self._next, self._rest_seconds = after + 1, rest_seconds
+        self._next, self.rest_seconds = after + 1, rest_seconds
         self._jetstream, self._stream = jetstream, stream
         # A record that the consumer passed over.
         self._skipped = 0
@@ -103,7 +103,7 @@ class LedgerFeed:
         while self._bytes > _BUFFER_BYTES:
             self._drained.clear()
             await self._drained.wait()
-        if self._rest_seconds and self._reader.is_drained:
+        if self.rest_seconds and self._reader.is_drained:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._hurried.wait(), self._rest_seconds)
+                await asyncio.wait_for(self._hurried.wait(), self.rest_seconds)
         self._hurried.clear()

@@ -25,7 +25,7 @@ log = logging.getLogger("batonlog")
 
 _COMMIT_EVENTS = 16_000
 _COMMIT_BYTES = 48 * MIB
-_REST_SECONDS = 0.25
+_REST_SECONDS, _IDLE_SECONDS = 0.25, 1.0
 _COMMIT_SECONDS = 2.0
 _FULL_DISK_SECONDS = 2.0
 _EXPORT_BYTES = 2 * MIB
@@ -165,6 +165,7 @@ class Follower:
                 if records:
                     await asyncio.sleep(0)
                 else:
+                    feed.rest_seconds = _REST_SECONDS if size or self._wanted else _IDLE_SECONDS
                     if head.seq < max(self._wanted, default=0):
                         feed.hurry()
                     await _woken(self._wake, commit_at)
