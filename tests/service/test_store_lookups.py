@@ -1,5 +1,6 @@
 """The local store finds exactly what was saved, whatever it remembers of earlier misses."""
 
+import sqlite3
 from contextlib import closing
 from random import Random
 
@@ -22,3 +23,13 @@ def test_lookups_agree_with_a_dict(tmp_path, seed):
                 state.sources.put(key, expected.setdefault(key, str(step)))
             if random.random() < 0.02:
                 store.save(state, Head(), {})
+
+
+@pytest.mark.parametrize("place", ["header", "schema"])
+def test_damage_that_sqlite_reports_oddly_counts_as_damage(tmp_path, place):
+    SqliteStore(path := tmp_path / "store.sqlite").close()
+    data = bytearray(path.read_bytes())
+    data[18 if place == "header" else data.index(b"TABLE records")] ^= 0x80
+    path.write_bytes(data)
+    with pytest.raises(sqlite3.DatabaseError, match=f"its {place} is damaged"):
+        SqliteStore(path)

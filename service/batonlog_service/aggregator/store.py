@@ -5,6 +5,7 @@ writes each snapshot, in statements so large that it hardly needs the interprete
 """
 
 import fcntl
+import os
 import sqlite3
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -30,15 +31,20 @@ _ROWS_PER_STATEMENT = (2048, 128, 8, 1)
 
 def _connect(path: Path, cache_mib: int) -> sqlite3.Connection:
     db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-    db.executescript(
-        f"""
-        PRAGMA journal_mode = WAL;
-        PRAGMA synchronous = NORMAL;
-        PRAGMA cache_size = -{cache_mib * 1024};
-        PRAGMA wal_autocheckpoint = 8192;
-        PRAGMA temp_store = MEMORY;
-        """
-    )
+    try:
+        db.executescript(
+            f"""
+            PRAGMA journal_mode = WAL;
+            PRAGMA synchronous = NORMAL;
+            PRAGMA cache_size = -{cache_mib * 1024};
+            PRAGMA wal_autocheckpoint = 8192;
+            PRAGMA temp_store = MEMORY;
+            """
+        )
+    except UnicodeDecodeError:
+        # SQLite's message quotes the damaged text, which Python then can't decode.
+        db.close()
+        raise sqlite3.DatabaseError("its schema is damaged") from None
     return db
 
 
@@ -62,6 +68,10 @@ class SqliteStore:
         with ExitStack() as stack:
             lock = stack.enter_context(open(path.with_suffix(".lock"), "ab"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # SQLite reports a damaged write version just as it does a read-only disk.
+            with open(path, "a+b") as file:
+                if os.pread(file.fileno(), 1, 18) > b"\x02":
+                    raise sqlite3.DatabaseError("its header is damaged")
             self._writer = stack.enter_context(closing(_connect(path, cache_mib=48)))
             self._reader = stack.enter_context(closing(_connect(path, cache_mib=16)))
             self._thread = stack.enter_context(ThreadPoolExecutor(1))

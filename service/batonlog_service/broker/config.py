@@ -14,7 +14,12 @@ def server_config(authority: Authority, store: Path, **more: Any) -> str:
     config = {
         "max_payload": BROKER_PAYLOAD_BYTES_MAX,
         "max_pending": 8 * BROKER_PAYLOAD_BYTES_MAX,
-        "jetstream": {"store_dir": str(store), "sync_interval": "always"},
+        "jetstream": {
+            "store_dir": str(store),
+            "sync_interval": "always",
+            # The default is fixed at the start, and then refuses writes however much room is made.
+            "max_file_store": 2**60,
+        },
         "operator": authority.operator_jwt(),
         "resolver": {
             "type": "full",

@@ -1,13 +1,18 @@
 """A workspace's accounts and its two streams, put in place on the broker."""
 
 import asyncio
+import logging
 from typing import Any
 
 from batonlog.link import Link, NoAnswer
 from batonlog_service.broker.accounts import AGENT_PAYLOAD_BYTES_MAX
-from batonlog_service.broker.jetstream import JetStream, checked, is_led
+from batonlog_service.broker.jetstream import BrokerError, JetStream, checked, is_led
+from batonlog_service.broker.nodes import ask_all
 from batonlog_service.workspace import Workspace
 
+log = logging.getLogger("batonlog")
+
+_CLAIMS_UPDATE = "$SYS.REQ.CLAIMS.UPDATE"
 # A record takes in far fewer messages than this, so a new intake's sequences never came before.
 _SEQUENCES_PER_RECORD = 2**24
 
@@ -15,10 +20,17 @@ _SEQUENCES_PER_RECORD = 2**24
 async def push_account(system: Link, jwt: str) -> None:
     while True:
         try:
-            checked(await system.request("$SYS.REQ.CLAIMS.UPDATE", jwt.encode(), timeout=2))
+            checked(await system.request(_CLAIMS_UPDATE, jwt.encode(), timeout=2))
             return
         except NoAnswer:
             await asyncio.sleep(0.1)
+        except BrokerError as error:
+            # Every node answers, and the first may be one whose disk is full.
+            answers = await ask_all(system, _CLAIMS_UPDATE, lambda _: jwt.encode())
+            if any("error" not in answer for answer in answers):
+                return
+            log.warning("the broker can't store an account; still trying: %s", error)
+            await asyncio.sleep(1)
 
 
 def _common(workspace: Workspace, name: str, subject: str) -> dict[str, Any]:

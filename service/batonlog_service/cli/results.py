@@ -23,6 +23,8 @@ _FORMATS = ("table", "json", "jsonl", "csv", "parquet")
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")  # noqa: RUF001
 _ROW_GROUP_BYTES = 32 * 2**20
 _decode_rows = msgspec.json.Decoder(list[list[Any]]).decode
+# As a float, a number could be rounded, or out of range.
+_decode_exactly = msgspec.json.Decoder(list[list[Any]], float_hook=msgspec.Raw).decode
 _decode_cells = msgspec.json.Decoder(list[list[msgspec.Raw]]).decode
 
 
@@ -60,7 +62,7 @@ def _csv_cell(value: Any) -> str:
 async def _write_csv(pages: AsyncIterator[Page], file: IO[bytes]) -> None:
     is_first = True
     async for page in pages:
-        rows = [page.columns] * is_first + _decode_rows(page.rows)
+        rows = [page.columns] * is_first + _decode_exactly(page.rows)
         # Quoting all keeps a spreadsheet that splits at semicolons from finding a formula there.
         writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL, lineterminator="\n")
         writer.writerows(map(_csv_cell, row) for row in rows)

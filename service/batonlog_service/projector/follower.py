@@ -25,6 +25,8 @@ log = logging.getLogger("batonlog")
 
 _COMMIT_EVENTS = 16_000
 _COMMIT_BYTES = 48 * MIB
+# A commit must fit DuckDB's memory, and a byte that is not UTF-8 becomes three.
+_COMMITS_IN_MEMORY = 8
 _REST_SECONDS, _IDLE_SECONDS = 0.25, 1.0
 _COMMIT_SECONDS = 2.0
 _FULL_DISK_SECONDS = 2.0
@@ -152,7 +154,7 @@ class Follower:
                 if size and (
                     any(committed < seq <= head.seq for seq in self._wanted)
                     or len(rows) >= _COMMIT_EVENTS
-                    or size >= _COMMIT_BYTES
+                    or size >= min(_COMMIT_BYTES, self.memory_bytes // _COMMITS_IN_MEMORY)
                     or time.monotonic() >= commit_at
                 ):
                     if committing is not None:

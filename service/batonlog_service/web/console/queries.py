@@ -15,6 +15,8 @@ from batonlog_service.web.console.visit import Visit
 ROWS_SHOWN = 500
 _EXAMPLE = "SELECT state, count(*) AS n\nFROM handoffs\nGROUP BY state\nORDER BY n DESC"
 _PARAMETER = "$"
+# As a float, a number could be rounded, or out of range.
+_decode_rows = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 
 
 def _page(visit: Visit, status_code: int = 200, **context: Any) -> Response:
@@ -45,7 +47,7 @@ async def run(visit: Visit) -> Response:
     except Refused as refused:
         return _page(visit, 400, sql=sql, params=params, error=refused.verdict.message)
     seconds = time.perf_counter() - started
-    rows = msgspec.json.decode(page.rows)
+    rows = _decode_rows(page.rows)
     result = {
         "columns": page.columns,
         "rows": rows[:ROWS_SHOWN],
