@@ -218,6 +218,7 @@ class Link:
 
     async def _keep(self) -> None:
         while True:
+            _pass_on_cancellation()
             await self._closed.wait()
             log.info("the connection to the broker is lost; reconnecting")
             await self._drop()
@@ -249,6 +250,7 @@ class Link:
                 denied_since = None
                 if time.monotonic() - started >= patience:
                     raise
+            _pass_on_cancellation()
             await asyncio.sleep(pause)
             pause = min(pause * 1.3, _RECONNECT_SECONDS_MAX)
 
@@ -299,6 +301,12 @@ class Link:
             f"can't reach the broker at {', '.join(urls)}: {str(cause) or 'it does not answer'}. "
             "Nothing was sent. Is `batonlog serve` running?"
         )
+
+
+def _pass_on_cancellation() -> None:
+    """nats-py, and `wait_for` on Python 3.11, can swallow one. A loop that retries must not."""
+    if (task := asyncio.current_task()) is not None and task.cancelling():
+        raise asyncio.CancelledError
 
 
 async def _close_quietly(client: Client) -> None:

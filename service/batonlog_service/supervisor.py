@@ -22,6 +22,7 @@ from batonlog_service.workspace import EXIT_FATAL, Fatal, Workspace, write_priva
 
 log = logging.getLogger("batonlog")
 
+_STOP_SECONDS = 10.0
 _LOCK_SECONDS = 2.0
 _RESTART_SECONDS, _RESTART_SECONDS_MAX = 0.05, 5.0
 # A child that fails this often by itself, never getting ready, is not going to work.
@@ -105,7 +106,9 @@ class Supervisor:
             for task in (starting, *self._keepers):
                 task.cancel()
             if self._router is not None:
-                await self._router.stop()
+                await asyncio.wait(
+                    [asyncio.create_task(self._router.stop())], timeout=_STOP_SECONDS
+                )
             broker = self._children.pop("nats", None)
             await asyncio.gather(*(child.stop() for child in self._children.values()))
             if broker is not None:

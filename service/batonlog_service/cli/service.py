@@ -3,6 +3,8 @@
 import asyncio
 import os
 import signal
+import sys
+import threading
 from contextlib import suppress
 
 import click
@@ -29,6 +31,9 @@ def log_options(command: Command) -> Command:
     return command
 
 
+_EXIT_SECONDS = 3.0
+
+
 @click.command()
 @click.option("--port", type=_PORT, default=4222, help="For agents; 0 picks a free one.")
 @click.option("--http-port", type=_PORT, default=HTTP_PORT, help="For HTTP; 0 picks a free one.")
@@ -53,7 +58,16 @@ def serve(port: int, http_port: int, log_format: str, log_level: str, data: str 
             with locked(workspace) as lock:
 
                 async def supervise() -> None:
-                    await Supervisor(workspace, lock, port, http_port).run(announce)
+                    try:
+                        await Supervisor(workspace, lock, port, http_port).run(announce)
+                    finally:
+                        # The children have ended. Nothing that still tries to reach them may
+                        # keep this process, and so the folder's lock, alive.
+                        last_resort = threading.Timer(
+                            _EXIT_SECONDS, os._exit, [sys.exc_info()[1] is not None]
+                        )
+                        last_resort.daemon = True
+                        last_resort.start()
 
                 workspace.create()
                 asyncio.run(supervise())
