@@ -65,7 +65,11 @@ class LocalService:
         self.process = None
         with process:
             process.send_signal(number)
-            return process.wait()
+            try:
+                return process.wait(30)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                return process.wait()
 
     def add(self, *names: str, roles: Sequence[str] = (), accepts_from: Sequence[str] = ()) -> None:
         options = [f"--role={role}" for role in roles]
