@@ -30,7 +30,8 @@ class Handoff:
         watch = self._watch
         if timeout is not None:
             try:
-                return await asyncio.wait_for(self.ending(), timeout)
+                async with asyncio.timeout(timeout):
+                    return await self.ending()
             except TimeoutError:
                 cause = "has not ended" if watch.ask_at else "got no word from the service"
                 message = f"the handoff {self.id!r} {cause} within {timeout:g} s"

@@ -79,9 +79,8 @@ class LeaseKeeper:
                 self._on_lost(task, answered.verdict.message)
         if take and take.sent_at < stale:
             take.sent_at = now
-            recalled = await asyncio.wait_for(
-                self._session.ask("publish", take.nonce, take.body), self._lease / 4
-            )
+            async with asyncio.timeout(self._lease / 4):
+                recalled = await self._session.ask("publish", take.nonce, take.body)
             if isinstance(recalled, Answered):
                 await asyncio.gather(*(self._renew(t.handoff, t.epoch) for t in recalled.tasks))
 

@@ -265,7 +265,8 @@ class Task(Generic[Payload]):
 
     async def pause(self, news: asyncio.Event) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(news.wait(), _LOOK_AGAIN_SECONDS)
+            async with asyncio.timeout(_LOOK_AGAIN_SECONDS):
+                await news.wait()
         self._require_held()
 
     async def send(self, kind: type[events.OnHandoff], /, **fields: Any) -> Verdict:

@@ -137,7 +137,8 @@ class Watcher:
                     await self._ask(due[:_POLL_COUNT])
                 if len(due) <= _POLL_COUNT or due[_POLL_COUNT].ask_at:
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(self._ask_now.wait(), _POLL_SECONDS)
+                        async with asyncio.timeout(_POLL_SECONDS):
+                            await self._ask_now.wait()
         finally:
             self._poller = None
 

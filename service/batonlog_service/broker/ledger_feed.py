@@ -105,5 +105,6 @@ class LedgerFeed:
             await self._drained.wait()
         if self.rest_seconds and self._reader.is_drained:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._hurried.wait(), self.rest_seconds)
+                async with asyncio.timeout(self.rest_seconds):
+                    await self._hurried.wait()
         self._hurried.clear()
