@@ -11,8 +11,8 @@ import os
 import ssl
 import time
 from base64 import urlsafe_b64encode
-from collections.abc import Callable, Coroutine, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any, Protocol
 
@@ -55,12 +55,16 @@ class NoResponders(NoAnswer):
 
 def login_options(where: Whereabouts, credentials: Credentials) -> dict[str, Any]:
     ca = where.ca()
+    try:
+        tls = ssl.create_default_context(cafile=ca) if ca else None
+    except OSError as error:
+        raise Unreachable(f"can't use {ca} as the broker's CA certificate: {error}") from None
     return {
         "user_jwt_cb": credentials.jwt.encode,
         "signature_cb": lambda nonce: urlsafe_b64encode(
             credentials.signer.sign(nonce.encode())
         ).rstrip(b"="),
-        "tls": ssl.create_default_context(cafile=ca) if ca else None,
+        "tls": tls,
     }
 
 
@@ -197,7 +201,7 @@ class Link:
     async def flush(self) -> None:
         """Returns once the broker has all that was sent, or can't be reached."""
         if self._client is not None:
-            with suppress(nats.errors.Error, TimeoutError):
+            with _keeping_cancellation(), suppress(nats.errors.Error, TimeoutError):
                 await self._client.flush(timeout=2)
 
     def _give_up(self, key: bytes, reason: str) -> None:
@@ -218,7 +222,6 @@ class Link:
 
     async def _keep(self) -> None:
         while True:
-            _pass_on_cancellation()
             await self._closed.wait()
             log.info("the connection to the broker is lost; reconnecting")
             await self._drop()
@@ -250,13 +253,13 @@ class Link:
                 denied_since = None
                 if time.monotonic() - started >= patience:
                     raise
-            _pass_on_cancellation()
             await asyncio.sleep(pause)
             pause = min(pause * 1.3, _RECONNECT_SECONDS_MAX)
 
     async def _connect_once(self) -> None:
         client, causes = _RawClient(), []
         urls, self.credentials = self.where.urls(), self.where.credentials()
+        login = login_options(self.where, self.credentials)
 
         async def on_error(error: Exception) -> None:
             causes.append(error)
@@ -264,18 +267,19 @@ class Link:
             log.debug("the broker connection reports: %r", error)
 
         try:
-            await client.connect(
-                urls,
-                name=f"batonlog {self.credentials.name}",
-                error_cb=on_error,
-                allow_reconnect=False,
-                max_reconnect_attempts=1,
-                reconnect_time_wait=0,
-                ping_interval=_PING_SECONDS,
-                pending_size=0,
-                skip_subject_validation=True,
-                **login_options(self.where, self.credentials),
-            )
+            with _keeping_cancellation():
+                await client.connect(
+                    urls,
+                    name=f"batonlog {self.credentials.name}",
+                    error_cb=on_error,
+                    allow_reconnect=False,
+                    max_reconnect_attempts=1,
+                    reconnect_time_wait=0,
+                    ping_interval=_PING_SECONDS,
+                    pending_size=0,
+                    skip_subject_validation=True,
+                    **login,
+                )
         except BaseException as error:
             await _close_quietly(client)
             if isinstance(error, nats.errors.Error | OSError | ValueError):
@@ -296,6 +300,8 @@ class Link:
                 f"the broker refuses the key of {self.credentials.name}: it was revoked or "
                 "replaced, or belongs to another workspace",
             )
+        if not urls or "connect url" in str(error):
+            return Unreachable(f"{' '.join(urls)!r} is not a broker's URL: nats://HOST:PORT")
         cause = "it refuses connections" if isinstance(error, ConnectionRefusedError) else error
         return Unreachable(
             f"can't reach the broker at {', '.join(urls)}: {str(cause) or 'it does not answer'}. "
@@ -303,13 +309,24 @@ class Link:
         )
 
 
-def _pass_on_cancellation() -> None:
-    """nats-py, and `wait_for` on Python 3.11, can swallow one. A loop that retries must not."""
-    if (task := asyncio.current_task()) is not None and task.cancelling():
-        raise asyncio.CancelledError
+@contextmanager
+def _keeping_cancellation() -> Iterator[None]:
+    """For each call in which nats-py waits with `asyncio.wait_for`.
+
+    On Python 3.11 that drops a cancellation that comes together with its result or error.
+    """
+    task = asyncio.current_task()
+    assert task is not None
+    before = task.cancelling()
+    try:
+        yield
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
 
 
 async def _close_quietly(client: Client) -> None:
     # A dead peer never drains what is left to write.
     with suppress(Exception):
-        await asyncio.wait_for(client.close(), 1)
+        async with asyncio.timeout(1):
+            await client.close()

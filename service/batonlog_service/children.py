@@ -8,8 +8,6 @@ from contextlib import suppress
 
 from batonlog.spawning import spawn
 
-__all__ = ["Child", "spawn"]
-
 _STOP_SECONDS = 5.0
 
 
@@ -48,12 +46,17 @@ class Child:
         assert self._process is not None
         return self._process.returncode
 
+    def kill(self) -> None:
+        assert self._process is not None
+        self._process.kill()
+
     async def stop(self) -> None:
         if self._process is None:
             return
         self._process.terminate()
         try:
-            await asyncio.wait_for(self.wait(), _STOP_SECONDS)
+            async with asyncio.timeout(_STOP_SECONDS):
+                await self.wait()
         except TimeoutError:
-            self._process.kill()
+            self.kill()
             await self.wait()

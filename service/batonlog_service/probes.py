@@ -14,7 +14,8 @@ async def answer_probes(listening: socket.socket, is_ready: Callable[[], bool]) 
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError, EOFError, asyncio.LimitOverrunError):
-            request = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _REQUEST_SECONDS)
+            async with asyncio.timeout(_REQUEST_SECONDS):
+                request = await reader.readuntil(b"\r\n\r\n")
             status = HTTPStatus.NOT_FOUND
             if request.startswith(b"GET /healthz "):
                 status = HTTPStatus.OK

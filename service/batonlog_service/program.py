@@ -116,7 +116,8 @@ class Program:
         except asyncio.CancelledError:
             _signal_group(process, signal.SIGTERM)
             with suppress(TimeoutError):
-                await asyncio.wait_for(process.wait(), self.kill_after)
+                async with asyncio.timeout(self.kill_after):
+                    await process.wait()
             raise
 
     def _result(self, stdout: bytearray) -> Any:

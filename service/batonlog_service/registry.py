@@ -41,8 +41,9 @@ async def _install_key(
     try:
         parse_event(to_json(event(signer.public)))
     except Refusal as invalid:
-        rule = "names have up to 64 letters, digits, `_` and `-`, and start with a letter or digit"
-        raise refusal(invalid.code, f"{name!r}: {rule} ({invalid.message})") from None
+        rule = "up to 64 letters, digits, `_` and `-`, and start with a letter or digit"
+        message = f"can't {step} {name!r}: names of agents and roles have {rule}"
+        raise refusal(invalid.code, f"{message} ({invalid.message})") from None
     path = workspace.creds_path(name)
     waiting = path.with_suffix(f".{step}")
     if waiting.exists():

@@ -130,7 +130,8 @@ def router_worker(agent: Agent, lease: float = LEASE_SECONDS) -> Worker:
 
 async def enrol(workspace: Workspace) -> bool:
     """Sees that the router is registered and has its key here. False if admin has revoked it."""
-    async with Agent(ADMIN, data=workspace.folder, timeout=float("inf")) as admin:
+    admin = Agent(ADMIN, url=workspace.url, data=workspace.folder, timeout=float("inf"))
+    async with admin:
         agents = await admin.query(AgentsQuery(), list[AgentView])
         known = next((agent for agent in agents if agent.name == ROUTER), None)
         if known is not None and known.revoked:
@@ -196,4 +197,5 @@ class BuiltInRouter:
         self._worker.stop()
         await asyncio.wait([self._running], timeout=_GIVE_BACK_SECONDS)
         self._running.cancel()
+        await asyncio.wait([self._running])
         await self._agent.close()

@@ -8,21 +8,22 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO
+from pathlib import Path
+from typing import IO, Any
 
 import msgspec
 
 from batonlog_service.broker.embedded import configure_broker, require_server
+from batonlog_service.broker.recovery import restart_after_full_disk
 from batonlog_service.children import Child
-from batonlog_service.endpoints import LOOPBACK
+from batonlog_service.endpoints import LOOPBACK, Endpoint
 from batonlog_service.router import BuiltInRouter
 from batonlog_service.workspace import EXIT_FATAL, Fatal, Workspace, write_private
 
 log = logging.getLogger("batonlog")
 
-_STOP_SECONDS = 10.0
 _LOCK_SECONDS = 2.0
 _RESTART_SECONDS, _RESTART_SECONDS_MAX = 0.05, 5.0
 # A child that fails this often by itself, never getting ready, is not going to work.
@@ -64,51 +65,47 @@ def locked(workspace: Workspace) -> Iterator[IO[bytes]]:
         yield lock
 
 
-def _bound(host: str, port: int, option: str) -> socket.socket:
+def _bound(port: int, option: str) -> socket.socket:
     try:
-        return socket.create_server((host, port), backlog=1024)
-    except OSError as error:
-        raise Fatal(
-            f"can't listen on {host}:{port}: {os.strerror(error.errno or 0)}; "
-            f"choose another with {option}, or 0 for any free one"
-        ) from None
+        return Endpoint(LOOPBACK, port).listen()
+    except Fatal as error:
+        raise Fatal(f"{error}; choose another with {option}, or 0 for any free one") from None
 
 
 class Supervisor:
     def __init__(self, workspace: Workspace, lock: IO[bytes], port: int, http_port: int) -> None:
         self._workspace, self._lock, self._port = workspace, lock, port
-        self._http = _bound(LOOPBACK, http_port, "--http-port")
+        # Before the event loop runs, where Ctrl-C could not end a download.
+        self._server = None if workspace.settings.urls else require_server()
+        self._http = _bound(http_port, "--http-port")
         self.running = Running(
             workspace.settings.urls,
             f"http://{LOOPBACK}:{self._http.getsockname()[1]}",
             {"serve": os.getpid()},
         )
         self._children: dict[str, Child] = {}
-        self._keepers: list[asyncio.Task[None]] = []
+        self._tasks: list[asyncio.Task[None]] = []
         self._router: BuiltInRouter | None = None
-        self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-
-    def stop(self, error: BaseException | None = None) -> None:
-        if not self._ended.done():
-            self._ended.set_exception(error) if error else self._ended.set_result(None)
+        self._ended = asyncio.Event()
+        self._failure: BaseException | None = None
 
     async def run(self, on_ready: Callable[[Running], None]) -> None:
-        """Until `stop`. Raises `Fatal` if a child can't go on."""
+        """Until a signal ends it. Raises `Fatal` if a child can't go on."""
         loop = asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            loop.add_signal_handler(number, self.stop)
-        starting = asyncio.create_task(self._start(on_ready))
-        starting.add_done_callback(self._stop_on_failure)
+            loop.add_signal_handler(number, self._ended.set)
+        self._attend(self._start(on_ready))
         try:
-            await self._ended
+            await self._ended.wait()
+            if self._failure is not None:
+                raise self._failure
         finally:
             loop.remove_reader(self._http)
-            for task in (starting, *self._keepers):
+            for task in self._tasks:
                 task.cancel()
+            await asyncio.wait(self._tasks)
             if self._router is not None:
-                await asyncio.wait(
-                    [asyncio.create_task(self._router.stop())], timeout=_STOP_SECONDS
-                )
+                await self._router.stop()
             broker = self._children.pop("nats", None)
             await asyncio.gather(*(child.stop() for child in self._children.values()))
             if broker is not None:
@@ -119,22 +116,24 @@ class Supervisor:
 
     async def _start(self, on_ready: Callable[[Running], None]) -> None:
         workspace = self._workspace
-        if not self.running.urls:
-            self._start_broker()
+        if self._server is not None:
+            self._start_broker(self._server)
         write_private(workspace.url_path, " ".join(self.running.urls).encode())
         ready = asyncio.Event()
         self._keep("aggregator", self._role("aggregator"), ready=ready)
         await ready.wait()
         self._keep("projector", self._role("projector"))
         asyncio.get_running_loop().add_reader(self._http, self._start_web)
+        if self._server is not None:
+            self._attend(restart_after_full_disk(workspace, self._children["nats"].kill))
         self._router = BuiltInRouter(workspace)
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._router.enrolled.wait(), _ENROL_SECONDS)
+            async with asyncio.timeout(_ENROL_SECONDS):
+                await self._router.enrolled.wait()
         on_ready(self.running)
 
-    def _start_broker(self) -> None:
-        server = require_server()
-        with _bound(LOOPBACK, self._port, "--port") as probe:
+    def _start_broker(self, server: Path) -> None:
+        with _bound(self._port, "--port") as probe:
             address = f"{LOOPBACK}:{probe.getsockname()[1]}"
         self.running.urls = [f"nats://{address}"]
         self._keep("nats", configure_broker(server, self._workspace, address))
@@ -158,8 +157,7 @@ class Supervisor:
     ) -> None:
         # Children hold the lock too, so it is free only when the last of them is gone.
         child = self._children[name] = Child(command, (self._lock.fileno(), *descriptors), ready)
-        self._keepers.append(task := asyncio.create_task(self._restart_for_ever(name, child)))
-        task.add_done_callback(self._stop_on_failure)
+        self._attend(self._restart_for_ever(name, child))
 
     async def _restart_for_ever(self, name: str, child: Child) -> None:
         pause, failed_starts = _RESTART_SECONDS, 0
@@ -180,6 +178,11 @@ class Supervisor:
             log.warning("the %s process ended with status %d; starting it again", name, status)
             await asyncio.sleep(pause)
 
+    def _attend(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.append(task := asyncio.create_task(work))
+        task.add_done_callback(self._stop_on_failure)
+
     def _stop_on_failure(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()):
-            self.stop(error)
+            self._failure = self._failure or error
+            self._ended.set()

@@ -56,6 +56,15 @@ class Seeds(msgspec.Struct):
     # Signs the ledger, and logs the service's processes in.
     service: str
 
+    def __post_init__(self) -> None:
+        for name in self.__struct_fields__[1:]:
+            try:
+                Signer.from_seed_text(getattr(self, name))
+            except ValueError:
+                raise ValueError(
+                    f"the key `{name}` is damaged; put it back from a backup"
+                ) from None
+
 
 def new_signer(kind: KeyKind = "U") -> Signer:
     return Signer(os.urandom(32), kind)
@@ -65,10 +74,13 @@ def write_private(path: Path, content: bytes) -> None:
     """With mode 0600, whole or not at all, and on disk before it returns."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    move(Path(file.name), path)
+        try:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+            move(Path(file.name), path)
+        finally:
+            Path(file.name).unlink(missing_ok=True)
 
 
 def move(source: Path, target: Path) -> None:
@@ -127,6 +139,8 @@ class Workspace:
             return Settings()
         try:
             return msgspec.toml.decode(self.settings_path.read_text("utf-8-sig"), type=Settings)
+        except UnicodeError:
+            raise Fatal(f"{self.settings_path} is not UTF-8 text; save it as UTF-8") from None
         except (OSError, ValueError) as error:
             raise Fatal(f"can't read {self.settings_path}: {error}") from None
 

@@ -6,8 +6,10 @@ import stat
 import subprocess
 
 import pytest
+from click.testing import CliRunner
 
 from batonlog.local_service import BATONLOG
+from batonlog_service.cli import main
 from story import BRIEF
 from working import process
 
@@ -120,17 +122,48 @@ def test_an_agents_text_cannot_drive_the_terminal(shared, ann, unique):
         assert not set(done.stdout + done.stderr) & set("\x1b\x9b\u202e\r")
 
 
-def test_wrong_usage_and_a_missing_service(shared, tmp_path):
-    assert shared.cli("show").returncode == 2
+def test_a_missing_service_is_named(tmp_path):
     for arguments in (["status", "--data", str(tmp_path)], ["--data", str(tmp_path), "status"]):
-        done = shared.cli(*arguments)
-        assert (done.returncode, "batonlog serve" in done.stderr) == (1, True)
+        done = CliRunner().invoke(main, arguments)
+        assert (done.exit_code, "batonlog serve" in done.stderr) == (1, True)
 
 
-def test_every_command_has_help(shared):
-    done = shared.cli("--help")
-    assert (done.returncode, done.stderr) == (0, "")
-    assert "publish" in done.stdout
+@pytest.mark.parametrize(
+    ("arguments", "status", "cause"),
+    [
+        (["show"], 2, "Missing argument"),
+        (["statsu"], 2, "Did you mean 'status'?"),
+        (["inbox", "--as", ""], 2, "'--as': it is empty"),
+        (["inbox", "--creds", ""], 2, "'--creds': it is empty"),
+        (["inbox", "--timeout", "nan"], 2, "nan is not a number"),
+        (["agent", "set", "admin"], 2, "give --role"),
+        (["agent", "set", "admin", "--role", "a", "--no-roles"], 2, "excludes --role"),
+        (["agent", "add", "x", "--role", "a b"], 1, "agents and roles"),
+        (["inbox", "--timeout", "0.01", "--url", "http://127.0.0.1:1"], 1, "nats://HOST:PORT"),
+    ],
+)
+def test_a_mistake_is_named(shared, arguments, status, cause):
+    done = CliRunner().invoke(main, ["--data", str(shared.folder), *arguments])
+    assert (done.exit_code, cause in done.stderr) == (status, True), done.stderr
+
+
+def test_a_missing_certificate_is_named(shared):
+    runner = CliRunner(env={"BATONLOG_CA": "missing.pem"})
+    done = runner.invoke(main, ["inbox", "--data", str(shared.folder), "--timeout", "0.01"])
+    assert "can't use missing.pem as the broker's CA certificate" in done.stderr
+
+
+def test_text_that_the_terminal_cannot_encode_is_escaped(shared, unique):
+    arguments = ["source", "set", unique("x:"), "\u00e9\u4e16", "--data", str(shared.folder)]
+    done = CliRunner(charset="latin-1").invoke(main, arguments)
+    assert (done.exit_code, done.stdout.split()[-1]) == (0, "\u00e9\\u4e16")
+
+
+def test_the_help_sums_every_command_up_in_full():
+    done = CliRunner().invoke(main, ["--help"])
+    commands = done.stdout.partition("Running the service:")[2]
+    assert done.exit_code == 0 and "..." not in commands
+    assert all(f"  {name} " in commands for name in main.list_commands(None))
 
 
 def publishing(service, agent, *arguments):
@@ -144,7 +177,7 @@ def test_ctrl_c_ends_publish_while_it_waits_for_input(shared, ann):
         child.stdin.flush()
         assert b"unknown_handoff" in child.stdout.readline()
         child.send_signal(signal.SIGINT)
-        assert (child.wait(60), child.stderr.read().strip()) == (1, b"Aborted!")
+        assert (child.wait(60), child.stderr.read().strip()) == (130, b"")
 
 
 @pytest.mark.parametrize("interrupted", [True, False], ids=["ctrl-c", "closed pipe"])
@@ -155,7 +188,7 @@ def test_publish_stops_in_the_middle_of_a_long_file(shared, ann, tmp_path, inter
         assert b"unknown_handoff" in child.stdout.readline()
         child.send_signal(signal.SIGINT) if interrupted else child.stdout.close()
         _, complaint = child.communicate(timeout=60)
-    assert (child.returncode, complaint.strip()) == (1, b"Aborted!" if interrupted else b"")
+    assert (child.returncode, complaint.strip()) == (130 if interrupted else 1, b"")
 
 
 def test_an_export_is_not_written_to_a_file_named_dash(shared, tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from batonlog import Brief
 from batonlog.local_service import BATONLOG
-from batonlog_service.cli.offer import offer
+from batonlog_service.cli import main
 from batonlog_service.program import Program
 from waiting import eventually
 from working import are_gone, brief, exit_status, process, working
@@ -107,8 +107,8 @@ def test_a_command_that_does_not_exist_is_wrong_usage(shared):
 @pytest.fixture
 def run_offer(shared, ann, bo):
     async def run(*arguments, input=None):
-        arguments = ["--data", str(shared.folder), "--as", ann.name, *map(str, arguments)]
-        return await asyncio.to_thread(CliRunner().invoke, offer, arguments, input)
+        arguments = ["offer", "--data", str(shared.folder), "--as", ann.name, *map(str, arguments)]
+        return await asyncio.to_thread(CliRunner().invoke, main, arguments, input)
 
     return run
 

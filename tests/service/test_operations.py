@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import shutil
 import socket
 
 import httpx
@@ -13,8 +14,9 @@ from starlette.applications import Starlette
 from batonlog import Brief
 from batonlog_service import logs
 from batonlog_service.probes import answer_probes
+from batonlog_service.router import enrol
 from batonlog_service.web import operations
-from batonlog_service.workspace import Fatal, Workspace
+from batonlog_service.workspace import Fatal, Workspace, write_private
 from rig import running_rig, source
 from waiting import eventually
 
@@ -141,3 +143,26 @@ def test_a_bad_setting_is_named(tmp_path, text, cause):
 def test_settings_may_be_saved_by_any_editor(tmp_path):
     (tmp_path / "settings.toml").write_bytes(b"\xef\xbb\xbfintake_quota = 99\r\n\r\n")
     assert Workspace(tmp_path).settings.intake_quota == 99
+    (tmp_path / "settings.toml").write_text("intake_quota = 99", "utf-16")
+    with pytest.raises(Fatal, match="save it as UTF-8"):
+        _ = Workspace(tmp_path).settings
+
+
+def test_a_damaged_key_is_named(tmp_path):
+    (workspace := Workspace(tmp_path)).create()
+    seed = workspace.seeds.operator
+    workspace.seeds_path.write_text(workspace.seeds_path.read_text().replace(seed, seed[:-8]))
+    with pytest.raises(Fatal, match="`operator` is damaged"):
+        _ = Workspace(tmp_path).authority
+
+
+def test_a_write_that_fails_leaves_no_file(tmp_path):
+    (in_the_way := tmp_path / "running.json").mkdir()
+    with pytest.raises(OSError):
+        write_private(in_the_way, b"{}")
+    assert list(tmp_path.iterdir()) == [in_the_way]
+
+
+async def test_the_router_enrols_at_the_url_that_its_role_was_given(shared, tmp_path):
+    shutil.copytree(shared.folder / "agents", tmp_path / "agents")
+    assert await enrol(Workspace(tmp_path, shared.running.urls[0]))

@@ -17,7 +17,8 @@ from pathlib import Path
 import pytest
 
 from batonlog_service.broker import debian_package, release_archive
-from batonlog_service.broker.binary import ServerUnavailable, find_server
+from batonlog_service.broker.binary import find_server
+from batonlog_service.broker.unavailable import ServerUnavailable
 
 VERSION = release_archive.VERSION
 SYSTEM_PATH = os.environ["PATH"]

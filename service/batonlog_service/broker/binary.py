@@ -14,8 +14,6 @@ from platformdirs import user_cache_path
 from batonlog_service.broker import debian_package, release_archive
 from batonlog_service.broker.unavailable import ServerUnavailable
 
-__all__ = ["ServerUnavailable", "find_server"]
-
 # The only series that batonlog is tested on. Some older ones lost whole streams in a crash.
 OLDEST = (2, 15)
 SETTING = "BATONLOG_NATS_SERVER"

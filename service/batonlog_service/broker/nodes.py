@@ -34,7 +34,8 @@ async def ask_all(
     try:
         link.send(subject, question(inbox), inbox)
         with suppress(TimeoutError):
-            await asyncio.wait_for(answered.wait(), _FIRST_ANSWER_SECONDS)
+            async with asyncio.timeout(_FIRST_ANSWER_SECONDS):
+                await answered.wait()
             if answers and not alone:
                 await asyncio.sleep(_OTHER_ANSWERS_SECONDS)
     finally:

@@ -14,8 +14,9 @@ from batonlog_service.workspace import Workspace
 
 log = logging.getLogger("batonlog")
 
-_LOOK_SECONDS = 1.0
-_REST_SECONDS_MAX = 60.0
+# It looks less often the longer all is well, and restarts less often the less that helps.
+_LOOK_SECONDS, _LOOK_SECONDS_MAX = 1.0, 10.0
+_RESTART_SECONDS_MAX = 60.0
 _ROOM_BYTES = 4 * MIB
 
 
@@ -23,20 +24,23 @@ async def restart_after_full_disk(workspace: Workspace, restart: Callable[[], No
     """For the broker that `serve` runs. A restart finds all that it had acknowledged."""
     system = Link(workspace.login(system=True))
     await system.open(patience=float("inf"), denial_patience=float("inf"))
-    rest, trouble, is_reported = _LOOK_SECONDS, None, False
+    rest = pause = _LOOK_SECONDS
+    trouble, is_reported = None, False
     try:
         while True:
             await asyncio.sleep(rest)
             # A broker that is starting looks unwell too, but not twice on one connection.
             before, trouble = trouble, await _trouble(system)
             if trouble is None:
-                rest, is_reported = max(_LOOK_SECONDS, rest / 2), False
+                rest, is_reported = min(rest * 2, _LOOK_SECONDS_MAX), False
+                pause = max(_LOOK_SECONDS, pause / 2)
             elif trouble != before:
-                continue
+                rest = _LOOK_SECONDS
             elif await asyncio.to_thread(_has_room, workspace.broker_folder):
                 log.warning("restarting the broker, as its disk takes writes now: %s", trouble[1])
                 restart()
-                rest, is_reported = min(rest * 2, _REST_SECONDS_MAX), False
+                rest = pause = min(pause * 2, _RESTART_SECONDS_MAX)
+                is_reported = False
             elif not is_reported:
                 is_reported = True
                 log.error(

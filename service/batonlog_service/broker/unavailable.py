@@ -1,5 +1,7 @@
 """The error that every way of getting nats-server ends in when it fails."""
 
+from batonlog_service.workspace import Fatal
 
-class ServerUnavailable(Exception):
-    """No usable nats-server was found or fetched. The message is written for the operator."""
+
+class ServerUnavailable(Fatal):
+    """No usable nats-server was found or fetched."""

@@ -88,6 +88,10 @@ async def configure(
     accepts_anyone: bool,
 ) -> None:
     """Replace an agent's roles, or whom it takes offers from."""
+    if not (roles or no_roles or accepts_from or accepts_anyone):
+        raise click.UsageError("give --role, --no-roles, --accepts-from or --accepts-anyone")
+    if (roles and no_roles) or (accepts_from and accepts_anyone):
+        raise click.UsageError("--no-roles excludes --role, and --accepts-anyone --accepts-from")
     event = events.Configure(
         id=new_id(),
         name=agent_name,

@@ -10,10 +10,10 @@ from batonlog.errors import refusal
 from batonlog_events import events
 from batonlog_events.protocol import ApprovalsQuery, ApprovalView
 from batonlog_events.rendering import quote
-from batonlog_service.cli.common import as_agent, json_option
+from batonlog_service.cli.common import POSITIVE_SECONDS, as_agent, json_option
 from batonlog_service.cli.output import print_fields, print_json
 
-_DIGEST_SHOWN = 16
+_DIGEST_LENGTH_MIN = 16
 
 
 def _print_request(request: ApprovalView) -> None:
@@ -69,8 +69,8 @@ async def _chosen(me: Agent, verb: str, handoff: str, key: str, digest: str | No
         _print_request(request)
     if len(found) > 1:
         raise click.UsageError("several versions of this effect are waiting; name one by --digest")
-    if digest is not None and len(digest) < _DIGEST_SHOWN:
-        raise click.UsageError(f"give at least {_DIGEST_SHOWN} characters of the digest")
+    if digest is not None and len(digest) < _DIGEST_LENGTH_MIN:
+        raise click.UsageError(f"give at least {_DIGEST_LENGTH_MIN} characters of the digest")
     if digest is None:
         if not sys.stdin.isatty():
             raise click.UsageError(f"to {verb} exactly this, add --digest {found[0].digest}")
@@ -85,7 +85,7 @@ _digest_option = click.option("--digest", help="Of the request that you have see
 @click.argument("handoff")
 @click.argument("key")
 @_digest_option
-@click.option("--expires-in", type=float, default=3600, metavar="SECONDS", show_default=True)
+@click.option("--expires-in", type=POSITIVE_SECONDS, default=3600, show_default=True)
 @as_agent()
 async def approve(me: Agent, handoff: str, key: str, digest: str | None, expires_in: float) -> None:
     """Allow one exact effect, once."""

@@ -1,14 +1,14 @@
 """Setting up and running the NATS nodes of a cluster."""
 
-from functools import partial
 from pathlib import Path
 
 import click
 
-from batonlog_service.cli.common import data_option, exit_with
+from batonlog_service.cli.common import data_option
 from batonlog_service.cluster import files
+from batonlog_service.cluster.node import become_node
 from batonlog_service.endpoints import Endpoint
-from batonlog_service.workspace import Fatal, Workspace
+from batonlog_service.workspace import Workspace
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _ON_THIS_MACHINE = [f"127.0.0.1:{files.CLIENT_PORT + index}" for index in range(3)]
@@ -39,29 +39,19 @@ def init(folder: Path, hosts: tuple[str, ...], tls: bool, data: str | None) -> N
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--node") from None
     workspace = Workspace(data)
-
-    def run() -> None:
-        try:
-            is_new = files.init_cluster(folder, workspace, nodes, tls)
-        except OSError as error:
-            raise Fatal(f"can't write the cluster's files: {error}") from None
-        if not is_new:
-            click.echo(f"{workspace.folder} is on this cluster already; nothing was changed")
-            return
-        for name, node in zip(files.NODE_NAMES, nodes, strict=True):
-            click.echo(f"on {node.host}: batonlog cluster node {folder / name}")
-        click.echo(f"then: batonlog serve --data {workspace.folder}, or each `batonlog role`")
-
-    exit_with(run)
+    if not files.init_cluster(folder, workspace, nodes, tls):
+        click.echo(f"{workspace.folder} is on this cluster already; nothing was changed")
+        return
+    for name, node in zip(files.NODE_NAMES, nodes, strict=True):
+        click.echo(f"on {node.host}: batonlog cluster node {folder / name}")
+    click.echo(f"then: batonlog serve --data {workspace.folder}, or each `batonlog role`")
 
 
 @cluster.command()
 @click.argument("folder", type=_FOLDER)
 def node(folder: Path) -> None:
     """Run the NATS node whose folder this is."""
-    from batonlog_service.cluster.node import become_node
-
-    exit_with(lambda: become_node(folder, partial(click.echo, err=True)))
+    become_node(folder)
 
 
 @cluster.command()
@@ -69,12 +59,5 @@ def node(folder: Path) -> None:
 @data_option
 def add(folder: Path, data: str | None) -> None:
     """Make FOLDER another workspace on the cluster that this workspace uses."""
-
-    def run() -> None:
-        try:
-            files.add_workspace(workspace := Workspace(folder), beside=Workspace(data))
-        except OSError as error:
-            raise Fatal(f"can't write {folder}: {error}") from None
-        click.echo(f"made {workspace.folder}; run it with `batonlog serve --data {folder}`")
-
-    exit_with(run)
+    files.add_workspace(workspace := Workspace(folder), beside=Workspace(data))
+    click.echo(f"made {workspace.folder}; run it with `batonlog serve --data {folder}`")

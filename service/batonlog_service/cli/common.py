@@ -1,5 +1,6 @@
 """What commands share: their options, their connection, and their exit status."""
 
+import math
 import sys
 from collections.abc import Callable, Coroutine
 from functools import wraps
@@ -7,20 +8,43 @@ from typing import IO, Any
 
 import click
 
-from batonlog import Agent, BatonlogError, Pending
+from batonlog import Agent
 from batonlog.threads import run_loop
 from batonlog_events.state import ADMIN
-from batonlog_service.cli.output import printable
 
-EXIT_REFUSED, EXIT_PENDING = 1, 3
+EXIT_REFUSED, EXIT_PENDING, EXIT_INTERRUPTED = 1, 3, 130
 
 Command = Callable[..., Any]
 AsyncCommand = Callable[..., Coroutine[Any, Any, int | None]]
 
+
+class Seconds(click.FloatRange):
+    """Click's ranges let `nan` through."""
+
+    name = "seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(seconds := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a number", param, ctx)
+        return seconds
+
+
+POSITIVE_SECONDS = Seconds(0, min_open=True)
+
+
+def _not_empty(context: click.Context, _: object, value: str | None) -> str | None:
+    """Else a script's unset variable would make it act as admin."""
+    if value == "":
+        raise click.BadParameter("it is empty")
+    return value
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
-url_option = click.option("--url", envvar="BATONLOG_URL", help="The broker, from another machine.")
+url_option = click.option(
+    "--url", envvar="BATONLOG_URL", metavar="URLS", help="The broker, from another machine."
+)
 creds_option = click.option(
-    "--creds", envvar="BATONLOG_CREDS", metavar="FILE", help="The agent's key."
+    "--creds", envvar="BATONLOG_CREDS", metavar="FILE", callback=_not_empty, help="The agent's key."
 )
 data_option = click.option(
     "--data",
@@ -38,14 +62,7 @@ class Failure(click.ClickException):
 
 
 def exit_with(run: Callable[[], int | None]) -> None:
-    try:
-        status = run()
-    except (BatonlogError, OSError) as error:
-        if isinstance(error, BrokenPipeError):
-            raise
-        click.echo(f"batonlog: {printable(str(error), keep_lines=True)}", err=True)
-        status = EXIT_PENDING if isinstance(error, Pending) else EXIT_REFUSED
-    sys.exit(status or 0)
+    sys.exit(run() or 0)
 
 
 def as_agent(timeout: float | None = 30.0) -> Callable[[AsyncCommand], Command]:
@@ -53,16 +70,19 @@ def as_agent(timeout: float | None = 30.0) -> Callable[[AsyncCommand], Command]:
 
     def decorate(function: AsyncCommand) -> Command:
         @click.option(
-            "--as", "acting_as", metavar="NAME", help="Act as this agent. [default: admin]"
+            "--as",
+            "acting_as",
+            metavar="NAME",
+            callback=_not_empty,
+            help="Act as this agent. [default: admin]",
         )
         @data_option
         @url_option
         @creds_option
         @click.option(
             "--timeout",
-            type=click.FloatRange(0, min_open=True),
+            type=POSITIVE_SECONDS,
             default=timeout,
-            metavar="SECONDS",
             help=f"How long to wait. [default: {f'{timeout:g}' if timeout else 'no limit'}]",
         )
         @wraps(function)
@@ -73,7 +93,7 @@ def as_agent(timeout: float | None = 30.0) -> Callable[[AsyncCommand], Command]:
             creds: str | None,
             timeout: float | None,
             **options: Any,
-        ) -> None:
+        ) -> int | None:
             me = Agent(
                 acting_as or (None if creds else ADMIN),
                 url=url,
@@ -88,7 +108,7 @@ def as_agent(timeout: float | None = 30.0) -> Callable[[AsyncCommand], Command]:
                 finally:
                     await me.close()
 
-            exit_with(lambda: run_loop(run()))
+            return run_loop(run())
 
         return command
 

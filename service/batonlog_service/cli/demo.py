@@ -10,7 +10,6 @@ import click
 
 from batonlog.threads import run_loop
 from batonlog_events.state import ADMIN
-from batonlog_service.cli.common import exit_with
 from batonlog_service.demo import tour
 from batonlog_service.scratch import Service, scratch_service
 from batonlog_service.web.console.logins import Logins
@@ -38,11 +37,7 @@ def _keep_open(service: Service) -> None:
 @click.option("--open", "stays", is_flag=True, help="Then keep running, and open the console.")
 def demo(stays: bool) -> None:
     """Watch handoffs survive a repeat, a conflict and a crash, and a payment pass its checks."""
-
-    def run() -> None:
-        with scratch_service() as service:
-            run_loop(tour(service))
-            if stays:
-                _keep_open(service)
-
-    exit_with(run)
+    with scratch_service() as service:
+        run_loop(tour(service))
+        if stays:
+            _keep_open(service)

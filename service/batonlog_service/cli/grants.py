@@ -10,7 +10,7 @@ from batonlog.encoding import new_id
 from batonlog_events import events
 from batonlog_events.protocol import CanQuery, GrantsQuery, GrantView, Permission
 from batonlog_service import policy as policies
-from batonlog_service.cli.common import EXIT_REFUSED, as_agent, json_option
+from batonlog_service.cli.common import EXIT_REFUSED, POSITIVE_SECONDS, as_agent, json_option
 from batonlog_service.cli.files import OLD_FILE
 from batonlog_service.cli.output import print_json, print_table, printable, time_text
 
@@ -35,7 +35,7 @@ def grant() -> None:
 @click.argument("object")
 @click.option("--may", type=click.Choice(["do", "delegate"]), default="do", show_default=True)
 @click.option("--approval", metavar="ROLE", help="Each effect needs approval by this role.")
-@click.option("--expires-in", type=float, metavar="SECONDS")
+@click.option("--expires-in", type=POSITIVE_SECONDS, help="[default: never]")
 @click.option("--id", "grant", help="The grant's ID. With one, the command is safe to repeat.")
 @json_option
 @as_agent()

@@ -5,11 +5,7 @@ import click
 from batonlog import Agent
 from batonlog_events.protocol import HandoffView, ShowQuery
 from batonlog_service.cli.common import EXIT_REFUSED, as_agent, json_option
-from batonlog_service.cli.output import (
-    print_json,
-    print_table,
-    printable,
-)
+from batonlog_service.cli.output import print_json, print_table, printable
 
 
 @click.command()

@@ -8,18 +8,17 @@ from typing import IO, Any
 import click
 import msgspec
 
-from batonlog import Agent, Brief, Pending
+from batonlog import Agent, BatonlogError, Brief, Pending
 from batonlog.encoding import new_id
 from batonlog_events.limits import EVENT_BYTES_MAX
 from batonlog_events.parsing import unique_keys
 from batonlog_events.verdict import Refusal
-from batonlog_service.cli.common import Failure, as_agent, json_option
+from batonlog_service.cli.common import POSITIVE_SECONDS, as_agent, json_option
 from batonlog_service.cli.handoffs import print_ending
 from batonlog_service.cli.output import print_json, printable
 
 # Indentation and comments take room that the event does not.
 _FILE_BYTES_MAX = 8 * EVENT_BYTES_MAX
-_SECONDS = click.FloatRange(0, min_open=True)
 
 wait_option = click.option("--wait", is_flag=True, help="Wait for the end, and print the result.")
 id_option = click.option("--id", "handoff", help="The handoff's ID; with one, a repeat is safe.")
@@ -42,7 +41,7 @@ def _read(file: IO[bytes]) -> Any:
         problem = "not UTF-8 text; save it as UTF-8"
     except (ValueError, RecursionError, Refusal) as error:
         problem = f"not valid {'TOML' if is_toml else 'JSON'}: {error}"
-    raise Failure(printable(f"{name} is {problem}"))
+    raise BatonlogError(printable(f"{name} is {problem}"))
 
 
 def _fields(context: click.Context, _: object, file: IO[bytes] | None) -> Any:
@@ -73,8 +72,8 @@ class JsonValue(click.ParamType[Any]):
 @id_option
 @click.option("--case", help="The case's ID. [default: the handoff's]")
 @click.option("--scope", nargs=2, multiple=True, metavar="ACTION OBJECT", help="May repeat.")
-@click.option("--accept-within", type=_SECONDS, metavar="SECONDS", help="[default: a day]")
-@click.option("--complete-within", type=_SECONDS, metavar="SECONDS", help="[default: a day]")
+@click.option("--accept-within", type=POSITIVE_SECONDS, help="[default: a day]")
+@click.option("--complete-within", type=POSITIVE_SECONDS, help="[default: a day]")
 @click.option("--escalate-to", multiple=True, metavar="NAME", help="May repeat, in order.")
 @click.option("--fallback", type=click.Choice(["return", "abort"]), help="[default: return]")
 @click.option("--attempts", type=int, help="[default: 3]")
@@ -89,11 +88,11 @@ async def offer(me: Agent, fields: Any, wait: bool, as_json: bool, **flags: Any)
     the brief may stand at its top. Flags replace what it says.
     """
     if not (isinstance(fields, dict) and isinstance(brief := fields.pop("brief", {}), dict)):
-        raise Failure("the file, and its `brief`, must each be one object")
+        raise BatonlogError("the file, and its `brief`, must each be one object")
     if fields.pop("type", "offer") != "offer":
-        raise Failure("the file holds another event than an offer; use `publish`")
+        raise BatonlogError("the file holds another event than an offer; use `publish`")
     for name in brief.keys() & fields.keys():
-        raise Failure(f"the file has {name!r} both at its top and in `brief`")
+        raise BatonlogError(f"the file has {name!r} both at its top and in `brief`")
     flags["scope"] = tuple({"action": action, "object": on} for action, on in flags["scope"])
     # With only an `id`, the file's author means the handoff, as with the flag.
     if "id" in fields and "handoff" not in fields:

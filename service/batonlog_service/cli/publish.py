@@ -10,13 +10,13 @@ from typing import Any
 
 import click
 
-from batonlog import Agent, Pending, Refused, Revoked, Verdict
+from batonlog import Agent, BatonlogError, Pending, Refused, Revoked, Verdict
 from batonlog.encoding import event_bytes
 from batonlog.session import Session
 from batonlog.threads import Threads
 from batonlog_events.limits import EVENT_BYTES_MAX, MIB
 from batonlog_events.parsing import heading_of
-from batonlog_service.cli.common import EXIT_PENDING, EXIT_REFUSED, Failure, as_agent
+from batonlog_service.cli.common import EXIT_PENDING, EXIT_REFUSED, as_agent
 from batonlog_service.cli.output import json_line
 
 _READ_BYTES = MIB // 4
@@ -75,7 +75,7 @@ async def _lines(file: BufferedReader) -> AsyncIterator[list[bytes]]:
     # Not through `file`: a thread that holds its buffer's lock at exit aborts the interpreter.
     while data := await threads.call(os.read, file.fileno(), _READ_BYTES):
         if first and data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise Failure("the input is UTF-16 text; save it as UTF-8")
+            raise BatonlogError("the input is UTF-16 text; save it as UTF-8")
         first = False
         *lines, rest = (rest + data).replace(b"\r", b"\n").split(b"\n")
         rest = rest[:_LINE_BYTES_MAX]

@@ -15,7 +15,7 @@ from batonlog.threads import run_loop
 from batonlog_events.limits import NAME_PATTERN
 from batonlog_events.state import ROUTER
 from batonlog_service import logs
-from batonlog_service.cli.common import data_option, exit_with
+from batonlog_service.cli.common import data_option
 from batonlog_service.cli.service import HTTP_PORT, log_options
 from batonlog_service.endpoints import LOOPBACK, Endpoint
 from batonlog_service.probes import answer_probes
@@ -60,7 +60,7 @@ def role(
     log_format: str,
     log_level: str,
     data: str | None,
-) -> None:
+) -> int:
     """Run one of the service's processes by itself, such as a standby aggregator.
 
     Exit status 78 means that starting it again won't help until an operator has acted.
@@ -85,7 +85,7 @@ def role(
         await _started(role, workspace, name, listening, on_ready)
 
     logs.log_as(name, log_format, log_level)
-    exit_with(lambda: _run_role(run))
+    return _run_role(run)
 
 
 def _started(
@@ -116,7 +116,7 @@ async def _run_router(workspace: Workspace, on_ready: Callable[[], None]) -> Non
     from batonlog_service.router import enrol, router_worker
 
     if not await enrol(workspace):
-        raise Fatal(f"the agent {ROUTER} has been revoked, or has its key elsewhere")
+        raise Fatal(f"the agent {ROUTER} has been revoked")
     on_ready()
     async with Agent(ROUTER, url=workspace.url, data=workspace.folder, timeout=float("inf")) as me:
         await router_worker(me).serve()

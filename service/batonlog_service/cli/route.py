@@ -1,5 +1,6 @@
 """Cases declared as steps."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -9,14 +10,15 @@ from batonlog.encoding import converted
 from batonlog.routes import Plan
 from batonlog.task import child_id
 from batonlog_events.state import ADMIN, ROUTER
-from batonlog_service.cli.common import as_agent, exit_with, json_option
+from batonlog_service.cli.common import as_agent, json_option
+from batonlog_service.cli.files import OLD_FILE
 from batonlog_service.cli.offer import JsonValue, id_option, send_offer, wait_option
 from batonlog_service.cli.output import print_json, print_table, printable
 from batonlog_service.cli.work import lease_option, serve_until_signalled
 from batonlog_service.router import LEASE_SECONDS, enrol, router_worker
 from batonlog_service.workspace import Workspace
 
-_file_argument = click.argument("file", type=click.Path(exists=True, dir_okay=False))
+_file_argument = click.argument("file", type=OLD_FILE)
 
 
 @click.group()
@@ -27,20 +29,14 @@ def route() -> None:
 @route.command()
 @_file_argument
 @json_option
-def check(file: str, as_json: bool) -> None:
+def check(file: Path, as_json: bool) -> None:
     """Read a route's TOML file, and list its steps. Needs no service."""
-
-    def run() -> None:
-        declared = Route.load(file)
-        if as_json:
-            print_json(declared)
-        else:
-            rows = (
-                [s.name, s.to, " ".join(declared.awaited_by(s)), s.goal] for s in declared.steps
-            )
-            print_table(["step", "to", "after", "goal"], rows)
-
-    exit_with(run)
+    declared = Route.load(file)
+    if as_json:
+        print_json(declared)
+    else:
+        rows = ([s.name, s.to, " ".join(declared.awaited_by(s)), s.goal] for s in declared.steps)
+        print_table(["step", "to", "after", "goal"], rows)
 
 
 @route.command()
@@ -51,7 +47,7 @@ def check(file: str, as_json: bool) -> None:
 @json_option
 @as_agent(timeout=None)
 async def start(
-    me: Agent, file: str, input: Any, handoff: str | None, wait: bool, as_json: bool
+    me: Agent, file: Path, input: Any, handoff: str | None, wait: bool, as_json: bool
 ) -> int:
     """Start a route, and print its handoff's ID. It goes on after this command has ended."""
     brief, terms = Route.load(file).offer(input)
@@ -95,10 +91,10 @@ async def show(me: Agent, handoff: str, as_json: bool) -> None:
 async def serve(me: Agent, lease: float) -> None:
     """Carry routes, as `batonlog serve` does by itself. Any number may run."""
     if me.name == ADMIN:
-        workspace = Workspace(me.address.folder)
+        workspace = Workspace(me.address.folder, click.get_current_context().params["url"])
         if not await enrol(workspace):
             raise BatonlogError(f"the agent {ROUTER} has been revoked")
-        me = Agent(ROUTER, data=workspace.folder)
+        me = Agent(ROUTER, url=workspace.url, data=workspace.folder)
     elif me.name != ROUTER:
         raise click.UsageError(f"routes are carried by the agent {ROUTER}, not by {me.name}")
     async with me:

@@ -8,7 +8,7 @@ from batonlog import Agent, Pending, SourceUnavailable
 from batonlog.encoding import new_id
 from batonlog.pinning import MISSING, Reach, source_uri
 from batonlog_events import events
-from batonlog_service.cli.common import as_agent
+from batonlog_service.cli.common import Seconds, as_agent
 from batonlog_service.cli.output import printable
 
 _revision_option = click.option("--revision", help="The source is this revision of a git folder.")
@@ -48,7 +48,7 @@ async def set_version(me: Agent, uri: str, version: str | None, revision: str | 
 @source.command()
 @click.argument("targets", nargs=-1, required=True)
 @_revision_option
-@click.option("--every", type=click.FloatRange(0.01), default=2, metavar="SECONDS")
+@click.option("--every", type=Seconds(0.01), default=2, show_default=True)
 @as_agent()
 async def watch(me: Agent, targets: tuple[str, ...], revision: str | None, every: float) -> None:
     """Publish the real version of each file or URL now, and whenever it changes."""

@@ -11,19 +11,16 @@ import click
 
 from batonlog import Agent
 from batonlog.worker import Worker
-from batonlog_service.cli.common import Command, as_agent
+from batonlog_service.cli.common import Command, Seconds, as_agent
 from batonlog_service.cli.output import printable
 from batonlog_service.program import Output, Program
-
-_SECONDS = click.FloatRange(0, 86400)
 
 
 def lease_option(default: float) -> Callable[[Command], Command]:
     return click.option(
         "--lease",
-        type=click.FloatRange(0, 86400, min_open=True),
+        type=Seconds(0, 86400, min_open=True),
         default=default,
-        metavar="SECONDS",
         help=f"How soon work is offered again if this process dies. [default: {default:g}]",
     )
 
@@ -34,9 +31,8 @@ def lease_option(default: float) -> Callable[[Command], Command]:
 @lease_option(30)
 @click.option(
     "--grace",
-    type=_SECONDS,
+    type=Seconds(0, 86400),
     default=8,
-    metavar="SECONDS",
     help="How long running programs get to finish after SIGTERM. [default: 8]",
 )
 @click.option(
@@ -62,7 +58,9 @@ async def work(
     output: Output,
     retry_on: tuple[int, ...],
 ) -> None:
-    """Run COMMAND for each handoff: batonlog work --as NAME -- COMMAND [ARGUMENT]...
+    """Make any program an agent, by running it for each handoff.
+
+    batonlog work --as NAME -- COMMAND [ARGUMENT]...
 
     It gets the brief as JSON on standard input. Its standard output is the result, and a non-zero
     exit status fails the handoff. No shell is involved.

@@ -2,28 +2,25 @@
 
 import fcntl
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from batonlog_service.broker.binary import ServerUnavailable, find_server
+from batonlog_service.broker.embedded import require_server
 from batonlog_service.cluster.files import CONFIG_NAME
 from batonlog_service.workspace import Fatal
 
 
-def become_node(folder: Path, announce: Callable[[str], None]) -> NoReturn:
+def become_node(folder: Path) -> NoReturn:
     """Replaces this process with nats-server, which goes on holding the folder's lock."""
     if not (folder / CONFIG_NAME).is_file():
         raise Fatal(f"{folder} has no {CONFIG_NAME}; name a folder that `cluster init` wrote")
+    server = require_server()
+    os.chdir(folder)
+    lock = os.open("lock", os.O_WRONLY | os.O_CREAT, 0o600)
     try:
-        server = find_server(announce)
-        os.chdir(folder)
-        lock = os.open("lock", os.O_WRONLY | os.O_CREAT, 0o600)
         # Two servers on one store would both start, and one's records would vanish.
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        os.set_inheritable(lock, True)
-        os.execv(server, [str(server), "-c", CONFIG_NAME])
     except BlockingIOError:
         raise Fatal(f"another node is running from {folder}") from None
-    except (ServerUnavailable, OSError) as error:
-        raise Fatal(str(error)) from None
+    os.set_inheritable(lock, True)
+    os.execv(server, [str(server), "-c", CONFIG_NAME])
