@@ -1,20 +1,21 @@
 """`Task` and `Handoff` for code without asyncio: the same calls, with no `await`."""
 
-import asyncio
 from collections.abc import Iterator
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 from batonlog.handoff import Handoff
 from batonlog.task import Payload, Task
-from batonlog.threads import blocking, wait_for
+from batonlog.threads import Facade, blocking
 from batonlog_events.protocol import Change
 
+if TYPE_CHECKING:
+    from batonlog.blocking_agent import BlockingCalls
 
-class _Facade:
-    def __init__(self, inner: Any, loop: asyncio.AbstractEventLoop) -> None:
-        self._inner, self._loop = inner, loop
 
+class _Facade(Facade):
     def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
         return getattr(self._inner, name)
 
     def __repr__(self) -> str:
@@ -35,7 +36,7 @@ class BlockingHandoff(_Facade):
         async def following() -> Any:
             return await anext(changes, None)
 
-        while change := wait_for(following(), self._loop):
+        while change := self._wait_for(following()):
             yield change
 
 
@@ -50,6 +51,7 @@ class BlockingTask(_Facade, Generic[Payload]):
     effect = blocking(Task.effect)
     pin = blocking(Task.pin)
     changed_sources = blocking(Task.changed_sources)
+    require_fresh_sources = blocking(Task.require_fresh_sources)
     put_document = blocking(Task.put_document)
     read_document = blocking(Task.read_document)
     save_document = blocking(Task.save_document)
@@ -60,6 +62,12 @@ class BlockingTask(_Facade, Generic[Payload]):
     refresh = blocking(Task.refresh)
     send = blocking(Task.send)
 
+    @property
+    def agent(self) -> "BlockingCalls":
+        from batonlog.blocking_agent import BlockingCalls  # `Agent` imports this module.
+
+        return BlockingCalls(self._inner.agent, self._loop)
+
     def delegate(self, *arguments: Any, **keywords: Any) -> BlockingHandoff:
-        child = wait_for(self._inner.delegate(*arguments, **keywords), self._loop)
+        child = self._wait_for(self._inner.delegate(*arguments, **keywords))
         return BlockingHandoff(child, self._loop)

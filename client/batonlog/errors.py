@@ -44,8 +44,8 @@ class Refused(BatonlogError):
         super().__init__(f"{verdict.code}: {verdict.message}")
         self.verdict, self.code = verdict, verdict.code
 
-    def __reduce__(self) -> tuple[type, tuple[Verdict]]:
-        return type(self), (self.verdict,)
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.verdict,), vars(self)
 
 
 class Conflict(Refused):
@@ -90,6 +90,10 @@ class HandoffEnded(BatonlogError):
         reason = f": {change.reason}" if change.reason else ""
         super().__init__(f"the handoff {change.handoff!r} ended as {change.state}{reason}")
         self.handoff, self.state, self.reason = change.handoff, change.state, change.reason
+        self._change = change
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self._change,), vars(self)
 
 
 class Mismatch(BatonlogError, ValueError):

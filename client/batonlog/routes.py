@@ -10,7 +10,6 @@ from msgspec import Meta
 from batonlog.credentials import PathLike
 from batonlog.encoding import converted, to_json
 from batonlog.errors import Mismatch
-from batonlog.handoff import Handoff
 from batonlog_events.brief import Brief, Claim, Scope, Source, Strict
 from batonlog_events.events import Names
 from batonlog_events.facts import DEFAULT_TERMS
@@ -19,6 +18,7 @@ from batonlog_events.state import ROUTER
 
 if TYPE_CHECKING:
     from batonlog.agent import Agent, OfferTerms
+    from batonlog.blocking_agent import BlockingCalls
 
 STEPS_MAX = 1000
 # What the router puts into each step's payload, beside the step's own entries.
@@ -114,21 +114,24 @@ class Route(_Part, frozen=True):
         names = [each.name for each in self.steps]
         return names[: names.index(step.name)]
 
-    async def start(
+    def start(
         self,
-        agent: "Agent",
+        agent: "Agent | BlockingCalls",
         input: Any = None,
         *,
         id: str | None = None,
         **terms: Unpack["OfferTerms"],
-    ) -> Handoff:
-        """Offers the route to the router. With an `id` of your own this is safe to repeat."""
+    ) -> Any:
+        """Offers the route to the router, and returns what the agent's `offer` does.
+
+        With an `id` of your own this is safe to repeat.
+        """
         brief, own_terms = self.offer(input)
         own_terms.update(terms)
-        return await agent.offer(ROUTER, brief, id=id, **own_terms)
+        return agent.offer(ROUTER, brief, id=id, **own_terms)
 
     def offer(self, input: Any = None) -> tuple[Brief, "OfferTerms"]:
-        """The brief and terms that start it, for `BlockingAgent.offer` or `task.delegate`."""
+        """The brief and terms that start it, for `task.delegate`."""
         # Constructors check no types, and the router's refusal would come later and say less.
         route: Route = converted(msgspec.json.decode(to_json(self)), Route)
         longest = sum(step.longest_seconds for step in route.steps)

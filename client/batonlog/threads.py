@@ -3,18 +3,24 @@
 import asyncio
 import contextvars
 import gc
+import os
 import queue
 import threading
 from collections.abc import Callable, Coroutine
+from concurrent.futures import CancelledError, Future
 from contextlib import closing, suppress
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import uvloop
 
+from batonlog.errors import Unreachable
 from batonlog_events.limits import MIB
 
 Value = TypeVar("Value")
 Arguments = ParamSpec("Arguments")
+
+_CLOSED = "the agent has been closed"
+_LOOK_SECONDS = 1.0
 
 
 def run_loop(main: Coroutine[Any, Any, Value]) -> Value:
@@ -76,27 +82,49 @@ def in_own_thread(function: Callable[[], Value]) -> asyncio.Future[Value]:
         return threads.call(function)
 
 
-class Facade(Protocol):
+class Facade:
     """Stands in, for code without asyncio, for an object that lives in an event loop."""
 
-    _inner: Any
-    _loop: asyncio.AbstractEventLoop
+    def __init__(self, inner: Any, loop: asyncio.AbstractEventLoop) -> None:
+        self._inner, self._loop, self._process = inner, loop, os.getpid()
 
+    def _start(self, call: Coroutine[Any, Any, Value]) -> Future[Value]:
+        """Refuses a call whose answer could never come."""
+        try:
+            if self._process != os.getpid():
+                raise Unreachable("a connection does not survive a fork; make one in each process")
+            if self._loop.is_closed():
+                raise Unreachable(_CLOSED)
+            if asyncio._get_running_loop() is self._loop:
+                raise RuntimeError(
+                    "a blocking call would stop the agent's own event loop; "
+                    "make it from a plain function, not an `async` one"
+                )
+            return asyncio.run_coroutine_threadsafe(call, self._loop)
+        except BaseException:
+            call.close()
+            raise
 
-def wait_for(call: Coroutine[Any, Any, Value], loop: asyncio.AbstractEventLoop) -> Value:
-    future = asyncio.run_coroutine_threadsafe(call, loop)
-    try:
+    def _wait_for(self, call: Coroutine[Any, Any, Value]) -> Value:
+        future = self._start(call)
+        try:
+            # A loop that closes just as a call arrives drops it without a word.
+            while not (future.done() or self._loop.is_closed()):
+                with suppress(TimeoutError, CancelledError):
+                    future.exception(_LOOK_SECONDS)
+        except BaseException:
+            future.cancel()
+            raise
+        if future.cancelled() or not future.done():
+            raise Unreachable(_CLOSED)
         return future.result()
-    except KeyboardInterrupt:
-        future.cancel()
-        raise
 
 
 def blocking(
     method: Callable[Concatenate[Any, Arguments], Coroutine[Any, Any, Value]],
 ) -> Callable[Concatenate[Facade, Arguments], Value]:
     def call(self: Facade, /, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Value:
-        return wait_for(method(self._inner, *arguments, **keywords), self._loop)
+        return self._wait_for(method(self._inner, *arguments, **keywords))
 
     call.__name__, call.__doc__ = method.__name__, method.__doc__
     return call

@@ -10,7 +10,7 @@ from typing import Any, TypedDict, TypeVar, Unpack
 import msgspec
 
 from batonlog.agent import Agent, OfferTerms
-from batonlog.blocking_agent import BlockingAgent
+from batonlog.blocking_agent import BlockingCalls
 from batonlog.blocking_task import BlockingTask
 from batonlog.effects import Call, Function
 from batonlog.encoding import sendable, to_json
@@ -19,12 +19,14 @@ from batonlog.errors import (
     HandoffEnded,
     Lost,
     NotDone,
+    Pending,
     Refused,
     Revoked,
     SourceChanged,
 )
 from batonlog.handoff import Handoff
 from batonlog.task import Task
+from batonlog.threads import Facade
 from batonlog_events import events
 from batonlog_events.brief import Brief
 from batonlog_events.facts import OPEN
@@ -45,7 +47,7 @@ _DIGEST_LENGTH = 24
 class Run:
     """Work outside any handler. Its `id`, the same on a rerun, is the case of its handoffs."""
 
-    agent: Agent | BlockingAgent
+    agent: Agent | BlockingCalls
     id: str
 
 
@@ -63,10 +65,11 @@ def _short(name: str) -> str:
 
 async def _on_its_loop(owner: Any, call: Callable[[Any], Coroutine[Any, Any, Value]]) -> Value:
     """Under a plain handler a framework runs a loop of its own, beside the agent's."""
-    if isinstance(owner, BlockingTask | BlockingAgent):
-        running = asyncio.run_coroutine_threadsafe(call(owner._inner), owner._loop)
-        return await asyncio.wrap_future(running)
-    return await call(owner)
+    if not isinstance(owner, Facade):
+        return await call(owner)
+    if owner._loop is asyncio.get_running_loop():
+        return await call(owner._inner)
+    return await asyncio.wrap_future(owner._start(call(owner._inner)))
 
 
 class Delegation:
@@ -96,7 +99,7 @@ class Delegation:
                         return view
             return await handoff.show()
 
-        return await _on_its_loop(self._owner, settle)
+        return await self._patiently(settle)
 
     async def answer(self, text: str, occasion: object) -> Verdict:
         """An `occasion` that is replayed does not answer a later question."""
@@ -107,7 +110,16 @@ class Delegation:
             event_id = _digest(handoff.id, occasion, text)
             return await agent.publish(events.Answer(id=event_id, handoff=handoff.id, text=text))
 
-        return await _on_its_loop(self._owner, answer)
+        return await self._patiently(answer)
+
+    async def _patiently(self, call: Callable[[Any], Coroutine[Any, Any, Value]]) -> Value:
+        """Under a task it waits out an outage, as the task's own calls do."""
+        while True:
+            try:
+                return await _on_its_loop(self._owner, call)
+            except Pending:
+                if isinstance(self._origin, Run):
+                    raise
 
 
 def question_in(view: HandoffView) -> str:
@@ -227,7 +239,7 @@ class Gate:
         }
         return described
 
-    async def call(self, origin: Origin, *values: Any, **named: Any) -> str:
+    async def call(self, origin: Origin, /, *values: Any, **named: Any) -> str:
         if isinstance(origin, Run):
             raise TypeError("a gated tool runs only inside a handler, with its task")
         bound = self._signature.bind(*values, **named)
