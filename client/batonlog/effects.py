@@ -39,7 +39,7 @@ class Call:
     permit: str = field(default="", repr=False)
 
 
-# Async or plain. It gets the `Call`, unless it takes no argument.
+# Async or plain. It gets the `Call` if it asks for an argument.
 Function = Callable[..., Any]
 
 
@@ -47,9 +47,23 @@ class _Lapsed(NotDone):
     pass
 
 
+def takes_call(function: Function) -> bool:
+    """A parameter with a default keeps it, as in `lambda order=order: ...`, unless it is `call`."""
+    signature = inspect.signature(function)
+    takes = any(
+        p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD) and (p.default is p.empty or p.name == "call")
+        for p in signature.parameters.values()
+    )
+    try:
+        signature.bind(*[None] * takes)
+    except TypeError as error:
+        raise TypeError(f"{function!r} must take the `Call`, or nothing; it is {error}") from None
+    return takes
+
+
 async def call_function(function: Function, call: Call, before: Callable[[], None]) -> Any:
     """`before` runs in the function's own thread, at the last moment."""
-    arguments = (call,) if inspect.signature(function).parameters else ()
+    arguments = (call,) if takes_call(function) else ()
 
     def start() -> Any:
         before()
@@ -91,6 +105,9 @@ class EffectRunner:
     def __init__(
         self, task: "Task[Any]", fields: dict[str, Any], run: Function, check: Function | None
     ) -> None:
+        # Found out after the gate's `go`, such a mistake would leave the effect in doubt.
+        for function in (run,) if check is None else (run, check):
+            takes_call(function)
         self._task, self._fields, self._run, self._check = task, fields, run, check
         # What is sent is what is run, whatever the caller does to its own objects meanwhile.
         fields["args"] = msgspec.json.decode(to_json(fields["args"]))

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from batonlog.agent import Agent
-from batonlog.effects import Call, Function, call_function, record, to_the_end
+from batonlog.effects import Call, Function, call_function, record, takes_call, to_the_end
 from batonlog.encoding import new_id
-from batonlog.errors import NotDone, Pending, Unreachable, refusal
+from batonlog.errors import NotDone, Unreachable, refusal
 from batonlog_events import events
 from batonlog_events.verdict import Verdict
 
@@ -32,6 +32,8 @@ class Guard:
         """
 
         def guarded(function: Function) -> GuardedTool:
+            takes_call(function)
+
             async def run(call: Call, verdict: Verdict) -> Any:
                 assert verdict.handoff is not None and verdict.key is not None
                 effect = self._agent, verdict.handoff, verdict.key, verdict.run
@@ -56,8 +58,9 @@ class Guard:
         event = events.Redeem(id=new_id(), permit=permit, action=action, object=object, args=args)
         asked_at = time.monotonic()
         try:
-            verdict = await asyncio.wait_for(self._agent.apply(event), self._timeout)
-        except (Pending, Unreachable, TimeoutError):
+            async with asyncio.timeout(self._timeout):
+                verdict = await self._agent.apply(event)
+        except (Unreachable, TimeoutError):
             verdict = None
         if not (verdict and verdict.go) or time.monotonic() - asked_at > self._timeout:
             raise refusal("no_answer", "the service did not confirm the permit in time")

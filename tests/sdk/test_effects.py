@@ -5,13 +5,16 @@ import json
 import signal
 import time
 from base64 import urlsafe_b64encode
+from collections import Counter
+from functools import partial
+from subprocess import PIPE
 
 import pytest
 
 from batonlog import Brief, Guard, HandoffEnded, NotDone, Refused, Retry
 from batonlog_events.protocol import ApprovalsQuery, ApprovalView
 from waiting import eventually
-from working import working
+from working import python_process, working
 
 BRIEF = Brief("Refund", "Pay it")
 SCOPE = [{"action": "pay", "object": "customer/*"}]
@@ -191,15 +194,47 @@ def effect(handoff, key, **more):
     return {"type": "effect", "handoff": handoff.id, "epoch": 1, "key": key, **call, **more}
 
 
-async def test_twenty_connections_of_one_agent_make_one_holder_and_one_effect(office, shared):
+# Forked after the imports, which are most of what a process costs.
+RACERS = """
+import json, multiprocessing, sys
+from batonlog import BlockingAgent
+
+def race(number):
+    with BlockingAgent(sys.argv[1]) as agent:
+        for event in json.loads(sys.argv[2]):
+            start.wait(60)
+            # Half of them use one event ID, and half their own.
+            verdict = agent.publish(event | ({"id": event["type"]} if number % 2 else {}))
+            sys.stdout.write(f"{event['type']} {bool(verdict.go)}\\n")
+
+forking = multiprocessing.get_context("fork")
+start = forking.Barrier(20)
+for number in range(20):
+    forking.Process(target=race, args=[number]).start()
+"""
+
+
+async def test_twenty_processes_of_one_agent_make_one_holder_and_one_effect(office, shared):
     _, bo, handoff = await office()
-    twins = [shared.agent(bo.name) for _ in range(20)]
-    for event in ({"type": "accept", "handoff": handoff.id}, effect(handoff, "k")):
-        # Half of them use one event ID, and half their own.
-        events = [event | ({"id": event["type"]} if n % 2 else {}) for n in range(20)]
-        verdicts = await asyncio.gather(*(t.publish(e) for t, e in zip(twins, events, strict=True)))
-        assert sum(verdict.go for verdict in verdicts) == 1
-    await asyncio.gather(*(twin.close() for twin in twins))
+    events = json.dumps([{"type": "accept", "handoff": handoff.id}, effect(handoff, "k")])
+    with python_process(shared, RACERS, bo.name, events, stdout=PIPE, text=True) as racers:
+        told = Counter((await asyncio.to_thread(racers.stdout.read)).splitlines())
+    assert told == {"accept True": 1, "accept False": 19, "effect True": 1, "effect False": 19}
+    assert (await handoff.show()).epoch == 1
+
+
+async def test_a_run_keeps_its_defaults_and_a_wrong_one_never_reaches_the_gate(office):
+    _, bo, handoff = await office()
+
+    async def handler(task):
+        for wrong in ("what it returned", lambda to, amount: None):
+            with pytest.raises(TypeError):
+                await task.effect(*PAYMENT, key="0", run=wrong)
+        runs = lambda n=7: n, partial(lambda n: n, n=8), lambda call=None: call.object
+        return [await task.effect(*PAYMENT, key=str(n), run=run) for n, run in enumerate(runs)]
+
+    async with working(bo, handler):
+        assert await handoff.result() == [7, 8, "customer/42"]
 
 
 async def test_no_effect_is_applied_after_a_revocations_verdict(office, cast):

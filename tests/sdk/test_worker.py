@@ -258,19 +258,6 @@ async def test_a_role_is_shared_fairly_with_no_refused_accept(cast, ann, unique,
         assert refused == []
 
 
-async def test_twenty_connections_of_one_agent_accept_at_once_and_one_may_act(shared, ann, bo):
-    handoff = await ann.offer(bo.name, brief())
-    async with AsyncExitStack() as stack:
-        twins = [await stack.enter_async_context(shared.agent(bo.name)) for _ in range(20)]
-        # Half of them even use the same event ID.
-        accepts = [
-            {"type": "accept", "id": f"a{max(n, 9)}", "handoff": handoff.id} for n in range(20)
-        ]
-        verdicts = await asyncio.gather(*map(type(bo).publish, twins, accepts))
-    assert sum(bool(verdict.go) for verdict in verdicts) == 1
-    assert (await handoff.show()).epoch == 1
-
-
 async def test_an_agent_can_be_closed_to_strangers(cast, ann, bo):
     vault = await cast("vault", accepts_from=[ann.name])
     with pytest.raises(Refused, match="sender_not_allowed"):
