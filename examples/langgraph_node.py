@@ -1,81 +1,61 @@
-"""A LangGraph graph with a durable handoff as a node, and a gated tool.
+"""A LangGraph graph with a durable handoff as a node.
 
-Its first attempt dies after the mail has gone. The second repeats neither the handoff nor the mail.
-The model is scripted, so this needs no key. With `batonlog serve` running:
+The reporter's question interrupts the graph. Then the graph is lost, with its checkpoints, and a
+new one finds the finished handoff. With `batonlog serve` running:
 
-    batonlog agent add newsdesk publisher reporter
-    batonlog grant newsdesk mail.send 'list/*' --may delegate
-    batonlog grant publisher mail.send 'list/*'
+    batonlog agent add newsdesk reporter
     python examples/langgraph_node.py
 """
 
 import asyncio
+from typing import TypedDict
 
-from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
-from langchain_core.messages import AIMessage
-from langgraph.graph import MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import StateGraph
+from langgraph.types import Command
 from langsmith import tracing_context
 
-from batonlog import Agent, Brief, Retry, Scope
-from batonlog.langgraph import gated_tool, handoff_node
+from batonlog import Agent, Brief
+from batonlog.langgraph import Run, handoff_node
 
 
-class State(MessagesState):
+class State(TypedDict):
     topic: str
     article: str
 
 
-@gated_tool("mail.send", "list/{audience}")
-def send_mail(audience: str, text: str) -> str:
-    """Sends a text to a mailing list."""
-    print(f"Mailing {audience}: {text}")
-    return "sent"
+def new_graph():
+    write = handoff_node("reporter", lambda s: Brief(s["topic"], "Write it up"), output="article")
+    graph = StateGraph(State).add_node("write", write).set_entry_point("write")
+    return graph.compile(checkpointer=InMemorySaver())
 
 
-def decide(state):
-    call = {
-        "name": "send_mail",
-        "args": {"audience": "readers", "text": state["article"]},
-        "id": "1",
-    }
-    scripted_model = GenericFakeChatModel(messages=iter([AIMessage("", tool_calls=[call])]))
-    return {"messages": [scripted_model.invoke(state["article"])]}
-
-
-write = handoff_node("reporter", lambda s: Brief(s["topic"], "Write it up"), output="article")
-steps = [("write", write), ("decide", decide), ("tools", ToolNode([send_mail]))]
-graph = StateGraph(State).add_sequence(steps).set_entry_point("write").compile()
-
-publisher, reporter = Agent("publisher"), Agent("reporter")
-
-
-@publisher.handler()
-async def publish(task):
-    with tracing_context(enabled=False):
-        state = await graph.ainvoke(
-            {"topic": task.brief.goal}, {"configurable": {"batonlog": task}}
-        )
-    if task.attempt == 1:
-        raise Retry("as if the process had died here")
-    return state["messages"][-1].content
+newsdesk, reporter = Agent("newsdesk"), Agent("reporter")
 
 
 @reporter.handler()
 async def report(task):
     print("Writing:", task.brief.goal)
-    return "It will rain."
+    return f"It will rain in {await task.ask('For which town?')}."
+
+
+async def publish():
+    # The run's ID is the case of its handoffs. Under the same ID, a rerun finds them again.
+    config = {"configurable": {"thread_id": "1", "batonlog": Run(newsdesk, "edition-1")}}
+    state = await (graph := new_graph()).ainvoke({"topic": "The weather"}, config)
+    for interrupt in state.get("__interrupt__", ()):
+        print("Asked:", interrupt.value["question"])
+        state = await graph.ainvoke(Command(resume="Bergen"), config)
+    print("Article:", state["article"])
 
 
 async def main():
-    async with Agent("newsdesk") as newsdesk, publisher, reporter:
-        working = [asyncio.create_task(agent.serve()) for agent in (publisher, reporter)]
-        brief, scope = Brief("The weather", "Publish it"), [Scope("mail.send", "list/readers")]
-        handoff = await newsdesk.offer("publisher", brief, scope=scope, backoff=0)
-        print("Result:", await handoff.result())
-        for worker in working:
-            worker.cancel()
-        await asyncio.wait(working)
+    async with newsdesk, reporter, asyncio.TaskGroup() as group:
+        reporting = group.create_task(reporter.serve())
+        await publish()
+        await publish()
+        reporting.cancel()
 
 
-asyncio.run(main())
+with tracing_context(enabled=False):
+    asyncio.run(main())

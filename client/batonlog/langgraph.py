@@ -31,6 +31,9 @@ with needing("batonlog[langgraph]"):
 
 __all__ = ["Run", "gated_tool", "handoff_node", "handoff_tool"]
 
+# LangChain drops a tool's arguments of these names, or puts its own values in their place.
+_RESERVED = {"args", "kwargs", "callbacks", "config", "run_manager", "self"}
+
 
 def _origin() -> Origin:
     origin = ensure_config().get("configurable", {}).get("batonlog")
@@ -62,6 +65,9 @@ def handoff_node(
     async def node(state: Any, config: RunnableConfig) -> dict[str, Any]:
         metadata = config["metadata"]
         place = f"{metadata['langgraph_node']}-{metadata['langgraph_step']}"
+        # Each `Send` to this node in one step has a number, and is a handoff of its own.
+        if isinstance(number := metadata["langgraph_path"][1], int):
+            place += f"-{number}"
         delegation = Delegation(_origin(), to, brief(state), place, terms)
         for turn in count():
             if (view := await delegation.settle()).state != "waiting":
@@ -102,6 +108,9 @@ def gated_tool(
 
     def decorate(function: Function) -> BaseTool:
         gate = Gate(function, action, object, options)
+        described = gate.as_the_model_sees_it()
+        for name in _RESERVED.intersection(inspect.signature(described).parameters):
+            raise TypeError(f"LangChain reserves `{name}`; rename it in {function.__name__}")
 
         async def invoke(**arguments: Any) -> str:
             return await gate.call(_origin(), **arguments)
@@ -109,7 +118,7 @@ def gated_tool(
         return StructuredTool(
             name=function.__name__,
             description=inspect.getdoc(function) or "",
-            args_schema=create_schema_from_function(function.__name__, gate.as_the_model_sees_it()),
+            args_schema=create_schema_from_function(function.__name__, described),
             func=_blocking(invoke),
             coroutine=invoke,
         )

@@ -13,7 +13,7 @@ import msgspec
 from batonlog import tooling
 from batonlog.agent import OfferTerms
 from batonlog.effects import Function
-from batonlog.errors import Refused
+from batonlog.errors import BatonlogError
 from batonlog.extras import needing
 from batonlog.tooling import Gate, GateOptions, Origin, Run
 
@@ -34,20 +34,22 @@ def _origin(call: ToolContext[Any]) -> Origin:
 
 
 @cache
-def _let_through(kind: type) -> type[Refused]:
+def _let_through(kind: type) -> Any:
     return type(kind.__name__, (kind, AgentsException), {})
 
 
 @contextmanager
-def _refusals_keep_their_kind() -> Iterator[None]:
+def _errors_keep_their_kind() -> Iterator[None]:
     """The runner wraps all errors but its own, and the worker acts on which one it was."""
     try:
         yield
-    except Refused as refused:
-        kind: type = type(refused)
-        passing = _let_through(kind)(refused.verdict)
-        vars(passing).update(vars(refused))
-        raise passing from refused
+    except BatonlogError as error:
+        original: type = type(error)
+        kind = _let_through(original)
+        passing = kind.__new__(kind)
+        passing.args, passing.run_data = error.args, None
+        vars(passing).update(vars(error))
+        raise passing from error
 
 
 def handoff_tool(
@@ -60,7 +62,7 @@ def handoff_tool(
             given = msgspec.json.decode(arguments, type=tooling.HandoffArguments)
         except msgspec.DecodeError as error:
             return f"The arguments are not valid: {error}"
-        with _refusals_keep_their_kind():
+        with _errors_keep_their_kind():
             return await tooling.hand_off(_origin(call), to, call.tool_call_id, terms, **given)
 
     return FunctionTool(
@@ -83,7 +85,7 @@ def gated_tool(
             except ValidationError as error:
                 return f"The arguments are not valid: {error}"
             values, named = schema.to_call_args(given)
-            with _refusals_keep_their_kind():
+            with _errors_keep_their_kind():
                 return await gate.call(_origin(call), *values, **named)
 
         return FunctionTool(

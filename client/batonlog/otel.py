@@ -85,6 +85,7 @@ class _Tracer(tracing.Tracer):
     @contextmanager
     def offering(self, sender: str, handoff: str, to: str, terms: OfferTerms) -> Iterator[None]:
         attributes = {
+            "messaging.operation.name": "offer",
             "messaging.operation.type": "send",
             "messaging.destination.name": to,
             "messaging.message.id": handoff,
@@ -99,6 +100,7 @@ class _Tracer(tracing.Tracer):
         # Never the span that the worker happened to be started in.
         parent = _W3C.extract({"traceparent": task.assignment.trace or ""}, Context())
         attributes = _about(task) | {
+            "messaging.operation.name": "process",
             "messaging.operation.type": "process",
             "batonlog.sender": task.sender,
             "batonlog.attempt": task.attempt,

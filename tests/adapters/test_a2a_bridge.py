@@ -11,7 +11,7 @@ from a2a_servers import Stranger, door_to, saying, serving, token_of  # isort: s
 from a2a.server.context import ServerCallContext
 from a2a.types import Part
 
-from batonlog import Claim, Result, Source
+from batonlog import Agent, Claim, Result, Source
 from batonlog.a2a import Bridge, parts
 from batonlog.local_service import BATONLOG
 from batonlog_service.a2a.app import a2a_app
@@ -209,3 +209,17 @@ async def test_a_wrong_token_fails_and_none_follows_a_card_elsewhere(shared, sen
             ending = await (await sender.offer(proxy.name, brief())).ending()
     assert "which the token is not for" in ending.reason
     assert await sender.inbox() == []
+
+
+@pytest.mark.parametrize(
+    ("url", "token", "cause"),
+    [
+        ("http://me:secret@127.0.0.1:0", None, "no password"),
+        ("http://127.0.0.1:0", "secret\nmore", "one line"),
+        ("http://127.0.0.1:port", None, "not a URL"),
+    ],
+)
+def test_settings_that_would_put_a_secret_into_the_ledger_are_refused(url, token, cause):
+    with pytest.raises(ValueError, match=cause) as raised:
+        Bridge(Agent("proxy"), url, token=token)
+    assert "secret" not in str(raised.value)

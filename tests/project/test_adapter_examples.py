@@ -40,8 +40,8 @@ PRINTED = {
     ],
     "langgraph_node.py": [
         "Writing: The weather",
-        "Mailing readers: It will rain.",
-        'Result: Done. Result: "sent"',
+        "Asked: For which town?",
+        *["Article: It will rain in Bergen."] * 2,
     ],
     "one_trace.py": [
         "offer planner",

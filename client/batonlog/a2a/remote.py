@@ -1,9 +1,11 @@
 """Calls to one remote A2A agent."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import httpx
 from a2a import types as a2a
@@ -21,6 +23,7 @@ from batonlog.errors import BatonlogError, Fail, Retry
 
 Value = TypeVar("Value")
 
+_BINDINGS = ["JSONRPC", "HTTP+JSON"]
 _PAGE_SIZE, _PAGES_MAX = 100, 10
 # Generous, since some agents ignore `returnImmediately` and answer when they have finished.
 _TIMEOUT = httpx.Timeout(300, connect=10)
@@ -40,12 +43,20 @@ def may_pass(error: A2AError) -> bool:
 
 
 def _origin(url: str) -> tuple[str, str, int | None]:
-    parsed = httpx.URL(url)
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL as error:
+        raise ValueError(f"{url!r} is not a URL: {error}") from None
     return parsed.scheme, parsed.host, parsed.port
 
 
 class Remote:
     def __init__(self, url: str, token: str | None, patience: float) -> None:
+        # The URL and the text of httpx's errors end up in the ledger, where no secret may.
+        if "@" in urlsplit(url).netloc:
+            raise ValueError("an A2A agent's URL must hold no password; give a token instead")
+        if not re.fullmatch("[ -~]*", token := (token or "").strip()):
+            raise ValueError("the token must be one line of printable ASCII")
         if _origin(url)[0] not in ("http", "https"):
             raise ValueError(f"an A2A agent's URL starts with http:// or https://, unlike {url!r}")
         self.url, self._has_token, self._patience = url.rstrip("/"), bool(token), patience
@@ -61,11 +72,13 @@ class Remote:
             card = await A2ACardResolver(self._http, self.url).get_agent_card()
             if self._has_token:
                 self._keep_own_interfaces(card)
+            if not any(i.protocol_binding in _BINDINGS for i in card.supported_interfaces):
+                raise RemoteFailure(f"the card at {self.url} offers neither JSONRPC nor HTTP+JSON")
             config = ClientConfig(
                 streaming=False,
                 polling=True,
                 httpx_client=self._http,
-                supported_protocol_bindings=["JSONRPC", "HTTP+JSON"],
+                supported_protocol_bindings=_BINDINGS,
             )
             self._client = ClientFactory(config).create(card)
         return self._client
