@@ -45,7 +45,7 @@ async def upload(agent: "Agent", content: Content) -> tuple[str, int]:
     """Returns the digest and size for a `document` event."""
     if isinstance(content, str):
         raise TypeError("give a document as bytes, or as a pathlib.Path to its file")
-    with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
+    with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
         if (size := file.seek(0, io.SEEK_END)) > DOCUMENT_BYTES_MAX:
             message = f"the document has {size:,} bytes; the limit is {DOCUMENT_BYTES_MAX:,}"
             raise refusal("too_large", message)

@@ -17,6 +17,8 @@ from batonlog_events.state import ADMIN
 
 Value = TypeVar("Value")
 BATONLOG = (sys.executable, "-P", "-m", "batonlog_service")
+# The variables that point an agent at another machine's workspace.
+ELSEWHERE = ("BATONLOG_URL", "BATONLOG_CREDS", "BATONLOG_CA")
 
 
 def wait_until(condition: Callable[[], Value | None], seconds: float = 60.0) -> Value:
@@ -46,8 +48,7 @@ class LocalService:
     @property
     def env(self) -> dict[str, str]:
         """For child processes that should find this workspace, and no other."""
-        others = ("BATONLOG_URL", "BATONLOG_CREDS")
-        inherited = {name: value for name, value in os.environ.items() if name not in others}
+        inherited = {name: value for name, value in os.environ.items() if name not in ELSEWHERE}
         return inherited | {"BATONLOG_DATA": str(self.folder)}
 
     def start(self) -> None:

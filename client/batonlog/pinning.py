@@ -142,10 +142,14 @@ def _file_version(path: Path) -> str:
 def _git_version(repository: Path, revision: str) -> str:
     import subprocess
 
+    repository.stat()  # Raises if it is missing.
+    # In a git hook these are set, and would choose the repository in spite of `-C`.
+    others = ("GIT_DIR", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
     command = ["git", "-C", str(repository), "rev-parse", "--verify", "--quiet"]
     try:
         done = subprocess.run(
             [*command, "--end-of-options", f"{revision}^{{commit}}"],
+            env={name: value for name, value in os.environ.items() if name not in others},
             capture_output=True,
             text=True,
             timeout=_SECONDS,

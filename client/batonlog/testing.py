@@ -12,10 +12,10 @@ import uvloop
 
 from batonlog.agent import Agent
 from batonlog.blocking_agent import BlockingAgent
-from batonlog.credentials import creds_path
+from batonlog.credentials import PathLike, creds_path
 from batonlog.encoding import new_id
 from batonlog.extras import needing
-from batonlog.local_service import LocalService, wait_until
+from batonlog.local_service import ELSEWHERE, LocalService, wait_until
 from batonlog.worker import Worker
 from batonlog_events import events
 from batonlog_events.state import ADMIN, ROLE_PREFIX
@@ -29,8 +29,8 @@ __all__ = ["ScratchWorkspace", "batonlog_workspace", "wait_until"]
 class ScratchWorkspace(LocalService):
     """Also usable without pytest: `with ScratchWorkspace(folder) as workspace:`."""
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
+    def __init__(self, folder: PathLike) -> None:
+        super().__init__(Path(folder).absolute())
         self._started = ExitStack()
         self._clients: dict[str, BlockingAgent] = {}
 
@@ -51,7 +51,8 @@ class ScratchWorkspace(LocalService):
         """Runs an agent's handler here, wherever the agent points. Returns what stops it."""
         worker = agent.worker()
         self._require(agent.name)
-        worker.agent = self.agent(agent.name)
+        worker.agent = self.agent(agent.name, timeout=agent.timeout)
+        worker.agent.reach = agent.reach
         self._started.callback(stop := _in_the_background(worker))
         return stop
 
@@ -123,7 +124,7 @@ def batonlog_workspace(
     """A fresh workspace. An `Agent` made during the test, or a child process, finds only it."""
     folder = tmp_path_factory.mktemp("batonlog")
     monkeypatch.setenv("BATONLOG_DATA", str(folder))
-    for name in ("BATONLOG_URL", "BATONLOG_CREDS", "BATONLOG_CA"):
+    for name in ELSEWHERE:
         monkeypatch.delenv(name, raising=False)
     with ScratchWorkspace(folder) as workspace:
         yield workspace

@@ -129,7 +129,7 @@ def test_web_resources_are_fetched_only_from_the_hosts(site):
     assert not any(map(reach.allows, ["http://127.0.0.1/", f"http://{site.host}@localhost/"]))
 
 
-def test_a_git_revision_follows_its_branch(tmp_path):
+def test_a_git_revision_follows_its_branch(tmp_path, monkeypatch):
     def git(*arguments):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
         return subprocess.check_output(["git", "-C", tmp_path, *identity, *arguments], text=True)
@@ -142,6 +142,10 @@ def test_a_git_revision_follows_its_branch(tmp_path):
             reach.version(source_uri(tmp_path, "main")) == f"git:{git('rev-parse', 'main').strip()}"
         )
     assert reach.version(source_uri(tmp_path, "--all")) == "missing"
+    assert reach.version(source_uri(tmp_path / "gone", "main")) == "missing"
+    version = reach.version(source_uri(tmp_path, "main"))
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / "another"))
+    assert reach.version(source_uri(tmp_path, "main")) == version
 
 
 async def test_source_watch_tells_the_holder_and_impact_lists_the_handoff(cast, shared, tmp_path):

@@ -11,10 +11,11 @@ from batonlog import Agent, Brief, Scope
 pytest_plugins = ["batonlog.testing"]
 
 # Made on import, when it still points at another workspace.
-mailer = Agent("mailer")
+mailer = Agent("mailer", roots=["."])
 
 @mailer.handler()
 def mail(task):
+    task.pin(__file__)
     return task.effect("mail.send", "customer/1", {}, key="k", run=lambda call: "sent")
 
 def test_mail(batonlog_workspace):
