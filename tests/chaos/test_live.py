@@ -25,7 +25,9 @@ def test_promises_hold_under_real_faults():
     assert summary["violations"] == 0
     assert summary["events"] >= 8000 and summary["effects"] > 0
     assert summary["faults"] == sum(summary["faults_by_kind"].values()) >= 30
-    assert {"kill agent", "kill aggregator"} <= set(summary["faults_by_kind"])
+    assert "kill aggregator" in summary["faults_by_kind"]
+    assert sum(summary["faults_by_target"].values()) == summary["faults"]
+    assert {"agent", "aggregator", "nats"} <= set(summary["faults_by_target"])
 
 
 @pytest.fixture

@@ -89,9 +89,12 @@ class Report:
             self.fail("too little traffic", f"the run never saw {', '.join(missing)}")
 
     def summary(self, faults: Counter[str]) -> dict[str, Any]:
+        """A real fault is named with what it struck, as in "kill nats"."""
+        targets = Counter(target for kind in faults.elements() for target in kind.split()[1:])
         return {
             "faults": faults.total(),
             "faults_by_kind": dict(sorted(faults.items())),
+            **({"faults_by_target": dict(targets.most_common())} if targets else {}),
             "events": self.events,
             "effects": self.effects,
             "judged": {name: self.judged[name] for name in CHECKS},

@@ -17,13 +17,10 @@ CAN_FILL_DISK = sys.platform == "linux"
 
 
 class Faults:
-    def __init__(self, rig: Rig, jetstream: JetStream, random: Random) -> None:
-        self._rig, self._jetstream, self._random = rig, jetstream, random
+    """`seconds` is how long a pause or a partition lasts."""
 
-    async def _a_while(self, name: str) -> None:
-        """Mostly a moment; else long enough for a lease to lapse, or a standby to take over."""
-        long = self._random.random() < (0.5 if name in (*AGGREGATORS, *self._rig.nodes) else 0.1)
-        await asyncio.sleep(self._random.uniform(*((1.5, 3) if long else (0.02, 0.4))))
+    def __init__(self, rig: Rig, jetstream: JetStream, random: Random, seconds: float) -> None:
+        self._rig, self._jetstream, self._random, self._seconds = rig, jetstream, random, seconds
 
     async def kill(self, name: str) -> bool:
         self._rig.launch(name)
@@ -32,7 +29,7 @@ class Faults:
     async def pause(self, name: str) -> bool:
         (process := self._rig.processes[name]).send_signal(signal.SIGSTOP)
         try:
-            await self._a_while(name)
+            await asyncio.sleep(self._seconds)
         finally:
             process.send_signal(signal.SIGCONT)
         return process.poll() is None
@@ -46,7 +43,7 @@ class Faults:
         for proxy in proxies:
             proxy.hold()
         try:
-            await self._a_while(name)
+            await asyncio.sleep(self._seconds)
         finally:
             for proxy in proxies:
                 proxy.release()
@@ -59,7 +56,8 @@ class Faults:
             proxy.answer_lost = lost
         try:
             with suppress(TimeoutError):
-                await asyncio.wait_for(lost.wait(), 0.5)
+                async with asyncio.timeout(0.5):
+                    await lost.wait()
             await asyncio.sleep(0.03)
         finally:
             for proxy in proxies:

@@ -85,11 +85,13 @@ class Rig:
         return self.root / f"{name}.clock"
 
     def proxies_of(self, name: str) -> list[Proxy]:
-        """For a node, its routes to the others; for any other process, its ways to the broker."""
+        """Its connections, in both directions."""
+        # A cluster's node keeps its clients, so that they meet one that is cut off from the rest.
+        callers = self.nodes if len(self.nodes) > 1 else [source for source, _ in self.proxies]
         return [
             proxy
             for (source, node), proxy in self.proxies.items()
-            if source == name or (node == name and source in self.nodes)
+            if source == name or (node == name and source in callers)
         ]
 
     def launch(self, name: str) -> None:

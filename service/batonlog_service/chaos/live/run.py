@@ -95,7 +95,8 @@ class Run:
             self._enter("check")
             exporting = asyncio.create_task(self._export()) if settled else asyncio.sleep(0)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._copy_ledger(), _PATIENCE_SECONDS if settled else 10)
+                async with asyncio.timeout(_PATIENCE_SECONDS if settled else 10):
+                    await self._copy_ledger()
             await exporting
         self._judge(settled)
         stormed = self._result.seconds.get("storm", 0)
@@ -186,8 +187,9 @@ class Run:
             await self._until(is_over)
         finally:
             raging.cancel()
-            with suppress(asyncio.CancelledError):
-                await raging
+            await asyncio.wait([raging])
+        if not raging.cancelled():
+            raging.result()
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():

@@ -1,14 +1,15 @@
 """Deals out the faults, from shuffled decks so that every kind gets its turn.
 
-Faults that can stop the whole service come one after another, with time to work in between: a
-service that never runs proves nothing. All the others fall in quick succession, on top of those.
+Grave faults stop the whole service for a while, so they come one after another, with time to work
+in between: a service that never runs proves nothing. Slight ones fall in quick succession, on top
+of those; on the leading aggregator and the broker they last only a moment.
 """
 
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import chain, count
+from itertools import chain, count, product
 from random import Random
 
 from batonlog.link import NoAnswer
@@ -17,27 +18,34 @@ from batonlog_service.broker.jetstream import BrokerError, JetStream
 from batonlog_service.chaos.live.faults import CAN_FILL_DISK, Faults
 from batonlog_service.chaos.live.rig import AGENTS, AGGREGATORS, PROJECTOR, Rig
 
-# A fault, and what it strikes.
+# A fault, and what it strikes. "aggregator" is the one that leads.
 Card = tuple[str, str]
 
-_PROCESS_FAULTS = ("kill", "pause", *["fill_disk"] * CAN_FILL_DISK)
-_NETWORK_FAULTS = ("drop_connections", "partition", "lose_acknowledgements")
+_ENDING_FAULTS = ("kill", *["fill_disk"] * CAN_FILL_DISK)
+_PASSING_FAULTS = ("pause", "partition", "drop_connections", "lose_acknowledgements")
 _GRAVE: list[Card] = [
-    *((fault, "aggregator") for fault in (*_PROCESS_FAULTS, *_NETWORK_FAULTS, "jump_clock")),
-    *((fault, "nats") for fault in _PROCESS_FAULTS),
-    *((fault, "projector") for fault in ("kill", *["fill_disk"] * CAN_FILL_DISK)),
+    *product((*_ENDING_FAULTS, "kill", "kill", "pause", "partition"), ["aggregator"]),
+    *product((*_ENDING_FAULTS, "kill", "kill", "pause"), ["nats"]),
+    *product(_ENDING_FAULTS, ["projector"]),
+    ("jump_clock", "aggregator"),
     ("delete_consumers", "intake"),
     ("delete_stream", "intake"),
 ]
-_IN_A_CLUSTER: list[Card] = [("partition", "nats"), ("drop_connections", "nats")]
+_IN_A_CLUSTER: list[Card] = [("partition", "nats")]
 # Rebuilding takes as long as the ledger is, so these come in ever fewer rounds.
 _COSTLY: list[Card] = [("delete_store", "aggregator"), ("delete_store", "projector")]
 _SLIGHT: list[Card] = [
-    *((fault, "agent") for fault in ("pause", *_NETWORK_FAULTS) * 4),
-    *((fault, part) for fault in ("pause", *_NETWORK_FAULTS) for part in ("standby", "projector")),
+    *product(_PASSING_FAULTS, ["aggregator", "aggregator", "agent", "agent", "agent"]),
+    *product(_PASSING_FAULTS, ["standby", "projector"]),
+    *product(["pause", "pause", "pause", "partition", "partition", "drop_connections"], ["nats"]),
     ("kill", "agent"),
     ("delete_consumers", "ledger"),
 ]
+# Even the shortest run has these.
+_FIRST: list[Card] = [("kill", "aggregator"), ("kill", "agent"), ("kill", "nats")]
+# The seconds that a fault lasts: too short to be noticed, or enough for a lease to lapse and a
+# standby to take over.
+_INSTANT, _MOMENT, _LONG = (0.02, 0.15), (0.02, 0.4), (1.5, 3.0)
 _WORK_SECONDS_MIN, _RECOVERY_SECONDS_MAX = 0.3, 60.0
 
 
@@ -49,7 +57,6 @@ class Storm:
     ) -> None:
         self._rig, self._jetstream, self._rate, self._records = rig, jetstream, rate, records
         self._seed, self._random = seed, Random(seed)
-        self._faults = Faults(rig, jetstream, self._random)
         self.counts: Counter[str] = Counter()
 
     async def rage(self) -> None:
@@ -58,7 +65,9 @@ class Storm:
             group.create_task(self._deal_grave())
             for card in self._deck("slight", lambda _: _SLIGHT):
                 await asyncio.sleep(self._random.uniform(0, 2 / self._rate))
-                group.create_task(self._strike(*card))
+                lasts = _LONG if self._random.random() < 0.1 else _MOMENT
+                is_vital = card[1] in ("aggregator", "nats")
+                group.create_task(self._strike(*card, _INSTANT if is_vital else lasts))
 
     def _deck(self, name: str, cards: Callable[[int], list[Card]]) -> Iterator[Card]:
         random = Random(f"{self._seed} {name}")
@@ -71,38 +80,40 @@ class Storm:
 
     async def _deal_grave(self) -> None:
         loop = asyncio.get_running_loop()
-        # Even the shortest run has these.
-        first = [("kill", "aggregator"), ("kill", "nats")]
-        for card in chain(first, self._deck("grave", self._grave_cards)):
+        for card in chain(_FIRST, self._deck("grave", self._grave_cards)):
             started = loop.time()
-            await self._strike(*card)
+            while not await self._strike(*card, _LONG):
+                await asyncio.sleep(0.05)
             before = self._records()
             while self._records() < before + 10 and loop.time() < started + _RECOVERY_SECONDS_MAX:
                 await asyncio.sleep(0.05)
             await asyncio.sleep(max(_WORK_SECONDS_MIN, loop.time() - started))
 
-    async def _strike(self, fault: str, part: str) -> None:
-        struck = self._rig.struck
-        name = await self._choose(part)
-        while name in struck:
-            await asyncio.sleep(0.02)
+    async def _strike(self, fault: str, part: str, lasts: tuple[float, float]) -> bool:
+        """False if there is no such target just now, or another fault has hold of it."""
+        struck, name = self._rig.struck, await self._choose(part)
+        if name is None or name in struck:
+            return False
         struck.add(name)
         try:
-            if await getattr(self._faults, fault)(name):
+            faults = Faults(self._rig, self._jetstream, self._random, self._random.uniform(*lasts))
+            if await getattr(faults, fault)(name):
                 self.counts[f"{fault} {part}"] += 1
         finally:
             struck.discard(name)
+        return True
 
-    async def _choose(self, part: str) -> str:
+    async def _choose(self, part: str) -> str | None:
         if part == "agent":
             return self._random.choice([a for a in AGENTS if a not in self._rig.struck] or AGENTS)
         if part == "nats":
-            leader = await self._leading_node()
+            leader = await self._leading_node() if len(self._rig.nodes) > 1 else None
             return self._random.choice([*self._rig.nodes, *filter(None, [leader])])
         if part in ("aggregator", "standby"):
             leader = await self._leading_aggregator()
-            fitting = [name for name in AGGREGATORS if (name == leader) == (part == "aggregator")]
-            return self._random.choice(fitting or AGGREGATORS)
+            if part == "aggregator" or leader is None:
+                return leader
+            return next(name for name in AGGREGATORS if name != leader)
         return PROJECTOR if part == "projector" else part
 
     async def _leading_aggregator(self) -> str | None:
