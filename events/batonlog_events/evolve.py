@@ -1,7 +1,6 @@
 """Folds facts into the state. It decides nothing, so new rules never rewrite history."""
 
 from collections.abc import Callable, Hashable
-from hashlib import sha256
 from typing import Any, TypeVar
 
 from batonlog_events import facts as f
@@ -21,13 +20,14 @@ from batonlog_events.state import (
     source_key,
 )
 from batonlog_events.table import Store
+from batonlog_events.values import content_digest
 
 Group = TypeVar("Group", bound=Hashable)
 ENTRY_WEIGHT = 100
 
 
 def content_key(author: str, body: bytes) -> str:
-    return f"{author}#{sha256(body).hexdigest()}"
+    return f"{author}#{content_digest(body)}"
 
 
 def replay(state: State, record: Record) -> None:

@@ -1,7 +1,8 @@
 """What it means for two JSON values to be the same content."""
 
 from collections.abc import Iterator
-from decimal import Decimal
+from contextlib import suppress
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from hashlib import sha256
 from itertools import islice
 from typing import Any
@@ -12,10 +13,36 @@ DIFFERS_MAX = 20
 _PATH_LENGTH_MAX = 512
 _NOT_CONTENT = ("trace", "parent_epoch")
 _ABSENT = object()
+# What bytes that are no JSON object raise on the way to their content.
+_UNREADABLE = (ValueError, ArithmeticError, RecursionError)
+_UNROUNDED = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
+# Longer ones keep their exponent, or a short text could stand for a great many digits.
+_DIGITS_MAX = 64
 
-# Decimals, so that 9007199254740993.0 is not rounded into its neighbour.
-_exact = msgspec.json.Decoder(float_hook=Decimal)
-_sorted = msgspec.json.Encoder(order="sorted")
+
+def _exact_number(text: str) -> int | Decimal:
+    """No float, so that 9007199254740993.0 is not rounded into its neighbour."""
+    number = Decimal(text).normalize(_UNROUNDED)
+    is_whole = number.adjusted() < _DIGITS_MAX and number == number.to_integral_value()
+    return int(number) if is_whole else number
+
+
+_exact = msgspec.json.Decoder(dict[str, Any], float_hook=_exact_number)
+_sorted = msgspec.json.Encoder(order="sorted", decimal_format="number")
+
+
+def _content(body: bytes, ignore: tuple[str, ...] = ()) -> dict[str, Any]:
+    fields = _exact.decode(body)
+    for name in _NOT_CONTENT + ignore:
+        fields.pop(name, None)
+    return fields
+
+
+def content_digest(body: bytes) -> str:
+    """The same for every spelling of an event. Bytes that are none stand for themselves."""
+    with suppress(*_UNREADABLE):
+        body = _sorted.encode(_content(body))
+    return sha256(body).hexdigest()
 
 
 def differing_paths(first: bytes, second: bytes, ignore: tuple[str, ...] = ()) -> list[str]:
@@ -23,12 +50,8 @@ def differing_paths(first: bytes, second: bytes, ignore: tuple[str, ...] = ()) -
     if first == second:
         return []
     try:
-        values = [_exact.decode(first), _exact.decode(second)]
-        for value in values:
-            for field in _NOT_CONTENT + ignore:
-                value.pop(field, None)
-        return value_differences(*values)
-    except (ValueError, ArithmeticError, RecursionError):
+        return value_differences(_content(first, ignore), _content(second, ignore))
+    except _UNREADABLE:
         return ["$"]
 
 

@@ -41,7 +41,7 @@ def test_a_refusal_is_repeated_even_when_its_cause_has_gone(story):
     assert story.code("ann", "offer", id="y", **fields) == "ok"
 
 
-@pytest.mark.parametrize(
+SPELLINGS = pytest.mark.parametrize(
     ("first", "second"),
     [
         ('{"a":1,"b":2}', '{ "b" : 2,\n"a" : 1 }'),
@@ -50,13 +50,27 @@ def test_a_refusal_is_repeated_even_when_its_cause_has_gone(story):
         ('"é/"', r'"\u00e9\/"'),
         ("[0]", "[-0.0]"),
         ("1" + "0" * 40, "1e40"),
+        ("0.250", "25e-2"),
     ],
 )
+
+
+@SPELLINGS
 def test_spelling_is_not_content(story, first, second):
     story.send_bytes("ann", offer(first))
     for event_id in ("e", "another"):
         verdict = story.send_bytes("ann", offer(second, id=event_id))
         assert (verdict.id, verdict.outcome, verdict.duplicate) == (event_id, "applied", True)
+
+
+@SPELLINGS
+def test_a_conflict_in_another_spelling_is_the_same_conflict(story, first, second):
+    story.send_bytes("ann", offer('"the original"'))
+    conflict = story.send_bytes("ann", offer(first))
+    again = story.send_bytes("ann", offer(second, more=',"trace":"another"'))
+    assert (conflict.outcome, conflict.duplicate) == ("conflict", False)
+    assert (again.outcome, again.duplicate, again.seq) == ("conflict", True, conflict.seq)
+    assert not story.send_bytes("ann", offer('"a third"')).duplicate
 
 
 @pytest.mark.parametrize(
