@@ -5,7 +5,8 @@ If the append fails, the state must be thrown away and loaded again.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+
+from msgspec import Raw
 
 from batonlog_events.decide import decide, service_entry
 from batonlog_events.envelope import Seal
@@ -18,7 +19,7 @@ from batonlog_events.ledger import (
     Cursor,
     Entry,
     Head,
-    Record,
+    RawRecord,
     encoded,
 )
 from batonlog_events.limits import RECORD_BYTES_TARGET
@@ -44,7 +45,7 @@ class Batch:
         self.state, self.head, self.now = state, head, max(now, head.time)
         self.outbox = Outbox(state)
         # Encoded at once, which gives their exact size and lets their parts go.
-        self.entries: list[Any] = []
+        self.entries: list[Raw] = []
         self.last_seq = head.seq
         self.resumed = False
         self.keys_retired = False
@@ -134,9 +135,9 @@ class Batch:
             if entry.type in ("rotate", "revoke"):
                 self.keys_retired = True
 
-    def record(self, cursor: Cursor) -> Record:
+    def record(self, cursor: Cursor) -> RawRecord:
         head = self.head
-        return Record(
+        return RawRecord(
             head.number + 1,
             head.hash,
             head.seq + 1,

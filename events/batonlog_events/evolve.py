@@ -68,6 +68,8 @@ def load_state(store: Store) -> State:
         _index_status(state, handoff)
         for uri in handoff.evidence.pins if handoff.evidence else ():
             _add(state.citing, source_key(handoff.opened.case, uri), handoff.id)
+        if handoff.evidence and handoff.evidence.contested:
+            state.contested[handoff.id] = None
         # A snapshot may fall in the middle of a cascade.
         state.unsettled[handoff.id] = None
     for grant in state.grants.in_memory.values():
@@ -151,6 +153,10 @@ def _moved(state: State, status: f.Moved, seq: int, time: int) -> None:
     before, handoff.status = handoff.status, status
     if before.state == "offered":
         del (state.resting if before.not_before else state.queues)[before.recipient][handoff_id]
+    elif before.holder is not None:
+        del state.held[before.holder][handoff_id]
+        if before.state == "waiting":
+            _remove(state.questions, before.sender, handoff_id)
     if before is not _UNMOVED and (
         before.recipient != status.recipient or before.sender != status.sender
     ):
@@ -179,6 +185,10 @@ def _index_status(state: State, handoff: Handoff) -> None:
         queues[status.recipient][status.handoff] = handoff
     else:
         due = status.lease_until or status.complete_by
+        assert status.holder is not None
+        state.held[status.holder][status.handoff] = handoff
+        if status.state == "waiting":
+            _add(state.questions, status.sender, status.handoff)
     if 0 < status.complete_by < due:
         due = status.complete_by
     state.schedule.wake_by(status.handoff, due)
@@ -194,6 +204,7 @@ def _close(state: State, handoff: Handoff) -> None:
     elif opened.case != opened.handoff:
         _remove(state.roots, opened.case, opened.handoff)
     if handoff.evidence:
+        state.contested.pop(opened.handoff, None)
         for uri in handoff.evidence.pins:
             _remove(state.citing, source_key(opened.case, uri), opened.handoff)
     for digest in state.approvals_in.pop(opened.handoff, ()):
@@ -278,6 +289,8 @@ def _point_set(state: State, point: f.PointSet, seq: int, time: int) -> None:
 def _contradicted(state: State, fact: f.Contradicted, seq: int, time: int) -> None:
     contested = _evidence_of(_changing(state, fact.handoff)).contested
     contested.setdefault(fact.about, []).append(fact.claim)
+    if fact.handoff in state.open:
+        state.contested[fact.handoff] = None
 
 
 def _grant_set(state: State, grant: f.GrantSet, seq: int, time: int) -> None:

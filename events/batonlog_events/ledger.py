@@ -1,8 +1,10 @@
 """The ledger's format: signed records, each chained to the one before by its hash."""
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from hashlib import sha256
+from typing import TypeVar
 
 import msgspec
 import zstandard
@@ -104,8 +106,8 @@ class Head(Stored):
     cursor: Cursor = msgspec.field(default_factory=Cursor)
 
 
-class _Unopened(Stored):
-    """A record's beginning, for a reader who wants only one of its entries."""
+class RawRecord(Stored):
+    """A record whose entries are encoded: for its writer, and for a reader who wants few."""
 
     number: int
     previous: bytes
@@ -114,17 +116,28 @@ class _Unopened(Stored):
     cursor: Cursor
     seals: list[Seal]
     entries: list[msgspec.Raw]
+    resumed: bool = False
 
 
+class _Zstd(threading.local):
+    """A context takes longer to make than a small record to pack, and threads can't share one."""
+
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=1).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+AnyRecord = TypeVar("AnyRecord", Record, RawRecord)
+_zstd = _Zstd()
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Record).decode
-_decode_unopened = msgspec.msgpack.Decoder(_Unopened).decode
+_decode_raw = msgspec.msgpack.Decoder(RawRecord).decode
 _decode_entry = msgspec.msgpack.Decoder(Entry).decode
 
 
 def pack(content: bytes, signature: bytes) -> bytes:
     """A record as it is stored. Hash and signature are of the content, however it is packed."""
-    return _HEADER + signature + zstandard.compress(content, level=1)
+    return _HEADER + signature + _zstd.compress(content)
 
 
 def unpack(data: bytes) -> tuple[bytes, bytes]:
@@ -136,13 +149,13 @@ def unpack(data: bytes) -> tuple[bytes, bytes]:
     try:
         if not 0 < zstandard.frame_content_size(packed) <= BROKER_PAYLOAD_BYTES_MAX * 4:
             raise ValueError("its size is not that of a record")
-        content = zstandard.ZstdDecompressor().decompress(packed, allow_extra_data=False)
+        content = _zstd.decompress(packed, allow_extra_data=False)
     except zstandard.ZstdError as error:
         raise ValueError(str(error)) from None
     return content, data[len(_HEADER) : _CONTENT_START]
 
 
-def sign_record(record: Record, signer: Signer) -> tuple[bytes, Head]:
+def sign_record(record: Record | RawRecord, signer: Signer) -> tuple[bytes, Head]:
     content = _encode(record)
     digest = sha256(content).digest()
     return pack(content, signer.sign(_SIGNED_PREFIX + digest)), _head(record, digest)
@@ -157,13 +170,24 @@ def record_hash(data: bytes) -> bytes | None:
 
 def read_record(data: bytes, after: Head, service_key: bytes | None) -> tuple[Record, Head]:
     """The record that must follow `after`. With no key, its signature goes unchecked."""
+    return _read(data, after, service_key, _decode)
+
+
+def check_record(data: bytes, after: Head, service_key: bytes) -> Head:
+    """As `read_record`, without the work of decoding its entries."""
+    return _read(data, after, service_key, _decode_raw)[1]
+
+
+def _read(
+    data: bytes, after: Head, service_key: bytes | None, decode: Callable[[bytes], AnyRecord]
+) -> tuple[AnyRecord, Head]:
     number = after.number + 1
     try:
         content, signature = unpack(data)
         digest = sha256(content).digest()
         if service_key and not is_signed_by(service_key, _SIGNED_PREFIX + digest, signature):
             raise LedgerDamaged(f"record {number} does not carry the service's signature")
-        record = _decode(content)
+        record = decode(content)
     except (ValueError, RecursionError) as error:
         raise LedgerDamaged(f"record {number} can't be read: {error}") from None
     if (record.number, record.previous, record.first_seq) != (number, after.hash, after.seq + 1):
@@ -175,7 +199,6 @@ def read_record(data: bytes, after: Head, service_key: bytes | None) -> tuple[Re
 
 
 def encoded(entry: Entry) -> msgspec.Raw:
-    """It can stand for the entry in a record that is only to be signed."""
     return msgspec.Raw(_encode(entry))
 
 
@@ -191,7 +214,7 @@ class StoredEvents:
     """The events of one record that has been checked before, each decoded when it is wanted."""
 
     def __init__(self, data: bytes) -> None:
-        self._record = _decode_unopened(unpack(data)[0])
+        self._record = _decode_raw(unpack(data)[0])
 
     def __getitem__(self, seq: int) -> Seen:
         entry = _decode_entry(self._record.entries[seq - self._record.first_seq])
@@ -199,6 +222,6 @@ class StoredEvents:
         return Seen(seq, nonce, entry.body, entry.verdict)
 
 
-def _head(record: Record, digest: bytes) -> Head:
+def _head(record: Record | RawRecord, digest: bytes) -> Head:
     last_seq = record.first_seq + len(record.entries) - 1
     return Head(record.number, digest, last_seq, record.time, record.cursor)

@@ -1,14 +1,15 @@
 """Answers to what agents ask, and who may ask it."""
 
-from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 
 from batonlog_events import protocol as p
 from batonlog_events import views
-from batonlog_events.facts import HELD, ApprovalSet, GrantSet
+from batonlog_events.facts import ApprovalSet, GrantSet
 from batonlog_events.ledger import Head
 from batonlog_events.limits import ANSWER_BYTES_TARGET, DOCUMENT_PREFIX
 from batonlog_events.rules import access, gate
@@ -131,7 +132,6 @@ def _goal(state: State, handoff: Handoff) -> str:
 def _inbox(turn: Turn) -> Iterator[p.InboxItem]:
     """What only this agent can unblock comes first, then offers, then what it holds."""
     state, me = turn.state, turn.author
-    held = []
     for approval in _approvals(turn, everyones=False):
         text = f"{approval.key}: {approval.action} on {approval.object}"
         yield _item("approval", state.open[approval.handoff], text)
@@ -139,23 +139,22 @@ def _inbox(turn: Turn) -> Iterator[p.InboxItem]:
         if is_orphaned(state, run) and views.effect_view(state, run).owner == me:
             text = f"{run.key}: {run.action} on {run.object}"
             yield _item("doubt", state.handoffs[run.handoff], text)
-    for handoff in state.open.values():
-        status = handoff.status
-        if status.state == "waiting" and status.sender == me:
-            yield _item("question", handoff, views.change(state, handoff, status).text or "")
-        if status.holder == me and status.state in HELD:
-            held.append(handoff)
-        elif (
-            (evidence := handoff.evidence)
-            and evidence.contested
-            and (access.opened_case(state, me, handoff) or access.oversees(state, me, handoff))
-        ):
-            outlook = Outlook(state, handoff)
-            for about in filter(outlook.sides, evidence.contested):
+    for handoff in _oldest_first(state, state.questions.get(me, ())):
+        yield _item("question", handoff, views.change(state, handoff, handoff.status).text or "")
+    held = state.held.get(me, {})
+    for handoff in _oldest_first(state, state.contested.keys() - held.keys()):
+        if access.opened_case(state, me, handoff) or access.oversees(state, me, handoff):
+            assert handoff.evidence is not None
+            for about in filter(Outlook(state, handoff).sides, handoff.evidence.contested):
                 yield _item("contradiction", handoff, about)
-    offers = (("offer", handoff) for handoff in offers_for(state, me, resting_too=True))
-    for kind, handoff in chain(offers, (("held", handoff) for handoff in held)):
-        yield _item(kind, handoff, _goal(state, handoff))
+    for handoff in offers_for(state, me, resting_too=True):
+        yield _item("offer", handoff, _goal(state, handoff))
+    for handoff in _oldest_first(state, held):
+        yield _item("held", handoff, _goal(state, handoff))
+
+
+def _oldest_first(state: State, handoff_ids: Iterable[str]) -> list[Handoff]:
+    return sorted(map(state.open.__getitem__, handoff_ids), key=attrgetter("seq"))
 
 
 def _grants(turn: Turn) -> list[p.GrantView]:

@@ -139,6 +139,10 @@ class State:
         # Offers by recipient, oldest first; and those that rest between attempts.
         self.queues: defaultdict[str, OrderedDict[str, Handoff]] = defaultdict(OrderedDict)
         self.resting: defaultdict[str, OrderedDict[str, Handoff]] = defaultdict(OrderedDict)
+        # What each agent holds; who is asked a question where; what has had a contradiction.
+        self.held: defaultdict[str, dict[str, Handoff]] = defaultdict(dict)
+        self.questions: dict[str, Keys] = {}
+        self.contested: Keys = {}
         self.open_counts: defaultdict[str, int] = defaultdict(int)
         self.children: dict[str, Keys] = {}
         # Open roots that were added to a case with another ID than their own.

@@ -101,8 +101,18 @@ class History:
             verdict = self.story.send(author, kind, handoff=name, **fields)
             assert holds or "epoch" not in fields or not verdict.applied
 
+    def check_inbox(self):
+        """The indexes behind an inbox agree with a look at every open handoff."""
+        if (me := self.anyone()) in self.revoked:
+            return
+        moves = [handoff.status for handoff in self.story.state.open.values()]
+        asked = [("question", m.handoff) for m in moves if (m.state, m.sender) == ("waiting", me)]
+        held = [("held", m.handoff) for m in moves if m.state in HELD and m.holder == me]
+        assert [item for item in self.story.inbox(me) if item[0] != "offer"] == asked + held
+
     def check(self):
         state = self.story.state
+        self.check_inbox()
         for name in self.handoffs:
             handoff = state.handoffs[name]
             status = handoff.status

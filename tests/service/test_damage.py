@@ -130,10 +130,10 @@ LOCAL_HARM = {
     "not a database": lambda path: path.write_bytes(b"junk" * 2000),
     "shortened": lambda path: os.truncate(path, 8192),
     "head": execute("UPDATE head SET head = substr(head, 2)"),
-    "resident row": execute("UPDATE agents SET value = x'c1'"),
-    "cold row": execute("UPDATE handoffs SET value = x'c1'"),
+    "resident row": execute("UPDATE resident_agents SET data = substr(data, 2)"),
+    "cold row": execute("UPDATE packs SET data = substr(data, 2)"),
     "record": execute("UPDATE records SET data = substr(data, 1, length(data) - 1)"),
-    "index": execute("UPDATE seen SET seq = 3 WHERE seq = 2"),
+    "index": execute("UPDATE seen SET place = 3 WHERE place = 2"),
 }
 
 
@@ -145,7 +145,7 @@ async def test_a_damaged_local_store_is_rebuilt(rig, harm, caplog):
 
     def is_saved():
         with closing(sqlite3.connect(path)) as database:
-            return database.execute("SELECT 1 FROM seen WHERE seq = ?", (last.seq,)).fetchall()
+            return database.execute("SELECT 1 FROM seen WHERE place = ?", (last.seq,)).fetchall()
 
     await eventually(is_saved)
     await rig.stop()

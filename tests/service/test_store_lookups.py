@@ -8,6 +8,7 @@ import pytest
 
 from batonlog_events.evolve import load_state
 from batonlog_events.ledger import Head
+from batonlog_events.table import Table
 from batonlog_service.aggregator.store import SqliteStore
 
 
@@ -22,6 +23,22 @@ def test_lookups_agree_with_a_dict(tmp_path, seed):
             if random.random() < 0.1:
                 state.sources.put(key, expected.setdefault(key, str(step)))
             if random.random() < 0.02:
+                store.save(state, Head(), {})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_restart_has_the_rows_that_stay_in_memory_and_finds_the_others(tmp_path, seed):
+    random, expected = Random(seed), {}
+    for _ in range(5):
+        with closing(SqliteStore(tmp_path / "store.sqlite")) as store:
+            state = load_state(store)
+            state.tables.append(table := Table("texts", str, store, stays=str.isupper))
+            assert table.in_memory == {key: row for key, row in expected.items() if row.isupper()}
+            assert {key: table[key] for key in expected} == expected
+            for _ in range(3):
+                for key in map(str, random.sample(range(400), 150)):
+                    expected[key] = random.choice("aA") * random.randint(1, 2000)
+                    table.put(key, expected[key])
                 store.save(state, Head(), {})
 
 

@@ -18,7 +18,7 @@ from batonlog_events.batch import Batch
 from batonlog_events.envelope import Seal, open_message
 from batonlog_events.evolve import load_state, replay
 from batonlog_events.keys import Signer
-from batonlog_events.ledger import Cursor, Head, Record, content_size, read_record, sign_record
+from batonlog_events.ledger import Cursor, Head, content_size, read_record, sign_record
 from batonlog_events.limits import MESSAGE_EVENTS_MAX, MIB, RECORD_BYTES_TARGET
 from batonlog_events.outbox import Outbox
 from batonlog_events.protocol import Push, Reply, push_parts
@@ -98,7 +98,8 @@ class Aggregator:
         replay(self.state, record)
         self.cursor = self.head.cursor
         self.lanes.restore(self.cursor.deferred)
-        self._keep(record, data)
+        if record.entries:
+            self._keep(data)
         if self.should_save:
             self.save()
 
@@ -179,8 +180,9 @@ class Aggregator:
             cursor = self.cursor
             if self.lanes or cursor.deferred:
                 cursor = msgspec.structs.replace(cursor, deferred=self.lanes.places())
-            record, self.head = sign_record(decided := batch.record(cursor), self._signer)
-            self._keep(decided, record)
+            record, self.head = sign_record(batch.record(cursor), self._signer)
+            if batch.entries:
+                self._keep(record)
         pushes, self._passed_on = self._outgoing(batch.outbox) + self._passed_on, []
         return Commit(record, self.head, pushes, batch.keys_retired)
 
@@ -226,10 +228,9 @@ class Aggregator:
             or self.intake_bytes > RECORD_BYTES_TARGET
         )
 
-    def _keep(self, record: Record, data: bytes) -> None:
-        if record.entries:
-            self._unsaved[self.head.seq] = data
-            self._unsaved_bytes += content_size(data)
+    def _keep(self, record: bytes) -> None:
+        self._unsaved[self.head.seq] = record
+        self._unsaved_bytes += content_size(record)
 
     def _answer(self, agent: str, data: bytes, batch: Batch, now: int) -> None:
         outbox = batch.outbox

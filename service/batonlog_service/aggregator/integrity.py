@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from batonlog_events.ledger import Head, LedgerDamaged, read_record, record_hash
+from batonlog_events.ledger import Head, LedgerDamaged, check_record, record_hash
 from batonlog_service.aggregator.witness import Witness, witnessed
 from batonlog_service.broker.jetstream import BrokerError, JetStream
 from batonlog_service.broker.safety import require_safe_stream
@@ -100,7 +100,7 @@ async def scrub(jetstream: JetStream, workspace: Workspace, witness: Witness, en
         if not (data := await _stored(jetstream, stream, head.number + 1)):
             return f"the broker no longer has record {head.number + 1}"
         try:
-            _, head = read_record(data, head, workspace.signer.public_bytes)
+            head = check_record(data, head, workspace.signer.public_bytes)
         except LedgerDamaged as error:
             return str(error)
         return None

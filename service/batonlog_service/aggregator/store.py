@@ -1,13 +1,15 @@
 """The aggregator's local store: cold rows, and the snapshot that it restarts from.
 
-It only ever holds what the ledger has, and may be deleted at any time between runs. A thread
+It only ever holds what the ledger has, and may be deleted at any time between runs. Cold rows
+are kept in packs, and events in their records; an index leads from each key to its place. A thread
 writes each snapshot, in statements so large that it hardly needs the interpreter's lock.
 """
 
 import fcntl
 import os
 import sqlite3
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import lru_cache
@@ -18,15 +20,18 @@ from typing import Any
 from zlib import crc32
 
 import msgspec
+import zstandard
 
 from batonlog_events.ledger import Head, Seen, StoredEvents
 from batonlog_events.state import State
 from batonlog_events.table import Changes
 
 # Raise this when a stored row changes its meaning; older stores are then rebuilt.
-_VERSION = 2
-_RECORDS_CACHED = 32
+_VERSION = 3
+_PACK_BYTES = 32 * 1024
+_OPENED_CACHED = 32
 _ROWS_PER_STATEMENT = (2048, 128, 8, 1)
+_INDEX = "(key TEXT PRIMARY KEY, place INTEGER) WITHOUT ROWID"
 
 
 def _connect(path: Path, cache_mib: int) -> sqlite3.Connection:
@@ -52,12 +57,22 @@ def _checksummed(data: bytes) -> bytes:
     return data + crc32(data).to_bytes(4)
 
 
-def _verified(rows: list[Any]) -> bytes:
+def _verified(stored: object) -> bytes:
     """SQLite does not notice a flipped bit in a value."""
-    stored = rows[0][0] if rows else None
     if not isinstance(stored, bytes) or _checksummed(stored[:-4]) != stored:
         raise sqlite3.DatabaseError("a row is missing, or does not match its checksum")
     return stored[:-4]
+
+
+def _packs(rows: dict[str, bytes]) -> Iterator[dict[str, bytes]]:
+    pack, size = {}, 0
+    for key, row in rows.items():
+        pack[key] = row
+        if (size := size + len(row)) >= _PACK_BYTES:
+            yield pack
+            pack, size = {}, 0
+    if pack:
+        yield pack
 
 
 class SqliteStore:
@@ -76,25 +91,30 @@ class SqliteStore:
             self._reader = stack.enter_context(closing(_connect(path, cache_mib=16)))
             self._thread = stack.enter_context(ThreadPoolExecutor(1))
             self._writer.executescript(
-                """
+                f"""
                 CREATE TABLE IF NOT EXISTS head (only INTEGER PRIMARY KEY, version, head);
                 CREATE TABLE IF NOT EXISTS records (last_seq INTEGER PRIMARY KEY, data BLOB);
-                CREATE TABLE IF NOT EXISTS seen (key TEXT PRIMARY KEY, seq INTEGER) WITHOUT ROWID;
+                CREATE TABLE IF NOT EXISTS packs (number INTEGER PRIMARY KEY, data BLOB);
+                CREATE TABLE IF NOT EXISTS seen {_INDEX};
                 """
             )
             row = self._writer.execute("SELECT version, head FROM head").fetchone()
             if row is not None and row[0] != _VERSION:
                 raise sqlite3.DatabaseError(f"it has version {row[0]}")
-            self.head = msgspec.msgpack.decode(_verified([row[1:]]), type=Head) if row else Head()
+            self.head = msgspec.msgpack.decode(_verified(row[1]), type=Head) if row else Head()
             self._stack = stack.pop_all()
         # By table: the cold rows of the snapshot that is being written.
         self._in_flight: dict[str, dict[str, bytes]] = {}
         self._seen_in_flight: dict[str, Seen] = {}
-        # From one key up to the next, or to the end, a table is known to have none.
+        self._resident_keys: defaultdict[str, set[str]] = defaultdict(set)
+        # From one key up to the next, or to the end, an index is known to have none.
         self._gaps: dict[str, tuple[str, str | None]] = {}
         self._writing: Future[None] | None = None
+        self._is_writing = False
         self._find = self._reader.cursor().execute
-        self._events_of = lru_cache(_RECORDS_CACHED)(self._read_record)
+        self._compress = zstandard.ZstdCompressor(level=1).compress
+        self._events_of = lru_cache(_OPENED_CACHED)(self._read_record)
+        self._rows_of = lru_cache(_OPENED_CACHED)(self._read_pack)
 
     @staticmethod
     def delete(path: Path) -> None:
@@ -105,39 +125,40 @@ class SqliteStore:
         self._stack.close()
 
     def reader(self, table: str) -> Callable[[str], bytes | None]:
-        # Rows go to the end of their table; only the small index of keys is written at random.
         self._writer.executescript(
             f"""
-            CREATE TABLE IF NOT EXISTS {table} (key TEXT UNIQUE, resident INTEGER, value BLOB);
-            CREATE INDEX IF NOT EXISTS {table}_resident ON {table} (resident) WHERE resident;
+            CREATE TABLE IF NOT EXISTS {table} {_INDEX};
+            CREATE TABLE IF NOT EXISTS resident_{table} (key TEXT PRIMARY KEY, data BLOB);
             """
         )
-        query = f"SELECT value FROM {table} WHERE key = ?"
+        self._reader.commit()
         in_flight = self._in_flight
         in_flight[table] = {}
 
         def read(key: str) -> bytes | None:
-            if (value := in_flight[table].get(key)) is not None:
-                return value
-            return self._find(query, (key,)).fetchall()[0][0] if self._has(table, key) else None
+            if (row := in_flight[table].get(key)) is not None:
+                return row
+            if (number := self._place(table, table, key)) is None:
+                return None
+            if (row := self._rows_of(number).get(key)) is None:
+                raise sqlite3.DatabaseError(f"its index of {table} is damaged")
+            return row
 
         return read
 
     def residents(self, table: str) -> Iterable[tuple[str, bytes]]:
-        return self._reader.execute(
-            f"SELECT key, value FROM {table} INDEXED BY {table}_resident WHERE resident"
-        )
+        for key, data in self._reader.execute(f"SELECT key, data FROM resident_{table}"):
+            self._resident_keys[table].add(key)
+            yield key, _verified(data)
 
     def seen(self, key: str) -> Seen | None:
         if (seen := self._seen_in_flight.get(key)) is not None:
             return seen
-        if not self._has("seen", key, key[: key.find(" ") + 1]):
+        if (seq := self._place("seen", key[: key.find(" ") + 1], key)) is None:
             return None
-        [(seq,)] = self._find("SELECT seq FROM seen WHERE key = ?", (key,)).fetchall()
         query = "SELECT min(last_seq) FROM records WHERE last_seq >= ?"
-        [(last_seq,)] = self._find(query, (seq,)).fetchall()
         try:
-            seen = self._events_of(last_seq)[seq]
+            seen = self._events_of(self._value(query, seq))[seq]
         except (IndexError, TypeError):
             seen = None
         # A key without an ID is that of an event's content.
@@ -145,24 +166,36 @@ class SqliteStore:
             raise sqlite3.DatabaseError("its index of events is damaged")
         return seen
 
-    def _has(self, table: str, key: str, author: str = "") -> bool:
-        """Most keys are new, and follow their author's last one: they fall in the same gap."""
+    def _place(self, index: str, group: str, key: str) -> int | None:
+        """Most keys are new, and follow their group's last one: they fall in the same gap."""
         gaps = self._gaps
-        if (gap := gaps.get(table + author)) and gap[0] <= key and (gap[1] is None or key < gap[1]):
-            return False
-        query = f"SELECT min(key) FROM {table} WHERE key >= ?"
-        [(following,)] = self._find(query, (key,)).fetchall()
-        gaps[table + author] = key, following
-        return bool(following == key)
+        if (gap := gaps.get(group)) and gap[0] <= key and (gap[1] is None or key < gap[1]):
+            return None
+        # One transaction saves each lookup its locking. During a write it would hide new rows.
+        if not (self._reader.in_transaction or self._is_writing):
+            self._find("BEGIN")
+        found = self._find(f"SELECT key, place FROM {index} WHERE key >= ? LIMIT 1", (key,))
+        following, place = found.fetchone() or (None, None)
+        gaps[group] = key, following
+        return place if following == key else None
+
+    def _value(self, query: str, number: int) -> Any:
+        return (self._find(query, (number,)).fetchone() or (None,))[0]
 
     def _read_record(self, last_seq: int) -> StoredEvents:
-        rows = self._find("SELECT data FROM records WHERE last_seq = ?", (last_seq,)).fetchall()
-        return StoredEvents(_verified(rows))
+        query = "SELECT data FROM records WHERE last_seq = ?"
+        return StoredEvents(_verified(self._value(query, last_seq)))
+
+    def _read_pack(self, number: int) -> dict[str, bytes]:
+        packed = _verified(self._value("SELECT data FROM packs WHERE number = ?", number))
+        return msgspec.msgpack.decode(zstandard.decompress(packed), type=dict[str, bytes])
 
     def save(self, state: State, head: Head, records: dict[int, bytes]) -> None:
         """`records` are those since the last snapshot, by the `seq` of their last entry."""
         if self._writing is not None:
             self._writing.result()
+        self._is_writing = True
+        self._reader.commit()
         changes = {table.name: table.drain() for table in state.tables}
         self._in_flight.update({name: rows.cold for name, rows in changes.items()})
         seen = self._seen_in_flight = state.seen.drain()
@@ -180,26 +213,43 @@ class SqliteStore:
         with self._writer as db:
             db.execute("BEGIN")
             for table, (cold, resident) in changes.items():
-                self._insert(table, "(?,0,?)", cold)
-                self._insert(table, "(?,1,?)", resident)
-            self._insert("seen", "(?,?)", places)
-            copies = {seq: _checksummed(data) for seq, data in records.items()}
-            self._insert("records", "(?,?)", copies)
+                self._write_cold(table, cold)
+                self._write_resident(table, resident, cold)
+            self._insert("seen", places)
+            self._insert("records", {seq: _checksummed(data) for seq, data in records.items()})
             saved = _VERSION, _checksummed(msgspec.msgpack.encode(head))
             db.execute("INSERT OR REPLACE INTO head VALUES (1, ?, ?)", saved)
         # In this order: a reader that no longer finds a row in flight must not trust an old gap.
         self._gaps = {}
         self._in_flight.update({name: {} for name in changes})
-        self._seen_in_flight = {}
+        self._seen_in_flight, self._is_writing = {}, False
 
-    def _insert(self, table: str, shape: str, rows: dict[Any, Any]) -> None:
-        values, left = chain.from_iterable(rows.items()), len(rows)
+    def _write_cold(self, table: str, rows: dict[str, bytes]) -> None:
+        if rows:
+            [(last,)] = self._writer.execute("SELECT ifnull(max(number), 0) FROM packs")
+            packs, places = {}, {}
+            for number, pack in enumerate(_packs(rows), last + 1):
+                packs[number] = _checksummed(self._compress(msgspec.msgpack.encode(pack)))
+                places.update(dict.fromkeys(pack, number))
+            self._insert("packs", packs)
+            self._insert(table, places)
+
+    def _write_resident(self, table: str, rows: dict[str, bytes], cold: Iterable[str]) -> None:
+        keys, table = self._resident_keys[table], f"resident_{table}"
+        gone = list(keys.intersection(cold))
+        keys.difference_update(gone)
+        keys.update(rows)
+        self._in_bulk(f"DELETE FROM {table} WHERE key IN ({{}})", "?", iter(gone), len(gone))
+        self._insert(table, {key: _checksummed(row) for key, row in rows.items()})
+
+    def _insert(self, table: str, rows: dict[Any, Any]) -> None:
+        values = chain.from_iterable(rows.items())
+        self._in_bulk(f"INSERT OR REPLACE INTO {table} VALUES {{}}", "(?,?)", values, len(rows))
+
+    def _in_bulk(self, statement: str, shape: str, values: Iterator[Any], rows: int) -> None:
         # A few fixed sizes, so that each statement is prepared only once.
         for count in _ROWS_PER_STATEMENT:
-            while left >= count:
-                tuples = ",".join([shape] * count)
-                self._writer.execute(
-                    f"INSERT OR REPLACE INTO {table} VALUES {tuples}",
-                    list(islice(values, 2 * count)),
-                )
-                left -= count
+            while rows >= count:
+                parameters = list(islice(values, count * shape.count("?")))
+                self._writer.execute(statement.format(",".join([shape] * count)), parameters)
+                rows -= count
