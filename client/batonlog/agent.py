@@ -12,11 +12,12 @@ from batonlog import documents, tracing
 from batonlog.credentials import Address, PathLike
 from batonlog.encoding import EventLike, event_bytes, new_id, sendable, to_json
 from batonlog.errors import Pending, Refused, SourceUnavailable, Unreachable, error_for
+from batonlog.handlers import Handler, HandlerOptions, check_handler
 from batonlog.handoff import Handoff
 from batonlog.pinning import MISSING, Reach, source_uri
 from batonlog.session import Session
 from batonlog.watching import Watcher
-from batonlog.worker import Handler, HandlerOptions, Worker, run_until_signalled
+from batonlog.worker import Worker, run_until_signalled
 from batonlog_events import events
 from batonlog_events import protocol as p
 from batonlog_events.brief import Brief, Scope, Source
@@ -68,7 +69,8 @@ class Agent:
         self.address = Address(name, url, creds, data, ca)
         self.timeout, self.reach, self._via = timeout, Reach(roots, hosts), via
         self._connection: tuple[Session, Watcher] | None = None
-        self._connecting: asyncio.Lock | None = None
+        self._connecting = asyncio.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._handler: tuple[Handler, HandlerOptions] | None = None
 
     @property
@@ -89,7 +91,8 @@ class Agent:
 
     async def connect(self, patience: float = _CONNECT_SECONDS) -> tuple[Session, Watcher]:
         """Every call does this if need be."""
-        self._connecting = self._connecting or asyncio.Lock()
+        if connection := self._connected():
+            return connection
         async with self._connecting:
             if self._connection is None:
                 self.address.urls()
@@ -98,8 +101,19 @@ class Agent:
                 self._connection = session, Watcher(session)
         return self._connection
 
+    def _connected(self) -> tuple[Session, Watcher] | None:
+        """A connection belongs to one event loop, and is gone with it."""
+        if (loop := asyncio.get_running_loop()) is not self._loop:
+            if self._connection and self._loop and not self._loop.is_closed():
+                raise RuntimeError(
+                    "this agent is connected in another event loop; use one agent for each loop, "
+                    "or a BlockingAgent, which threads can share"
+                )
+            self._loop, self._connection, self._connecting = loop, None, asyncio.Lock()
+        return self._connection
+
     async def close(self) -> None:
-        connection, self._connection, self._connecting = self._connection, None, None
+        connection, self._connection = self._connected(), None
         if connection is not None:
             session, watcher = connection
             watcher.close(Unreachable("the agent has been closed"))
@@ -118,7 +132,7 @@ class Agent:
         With an `id` of your own this is safe to repeat, also from a restarted process: the same
         offer is the same handoff, and any other raises `Conflict`.
         """
-        session, watcher = self._connection or await self.connect()
+        session, watcher = self._connected() or await self.connect()
         event_id = new_id()
         handoff = Handoff(self, watcher, watch := watcher.watch(event_id if id is None else id))
         fields: Any = terms
@@ -143,7 +157,7 @@ class Agent:
 
     async def handoff(self, id: str) -> Handoff:
         """A handoff that was offered earlier, perhaps by another process."""
-        _, watcher = self._connection or await self.connect()
+        _, watcher = self._connected() or await self.connect()
         return Handoff(self, watcher, watcher.watch(id))
 
     async def publish(self, event: EventLike, *, timeout: float | None = None) -> Verdict:
@@ -162,13 +176,14 @@ class Agent:
 
     async def submit(self, event: EventLike, *, timeout: float | None = None) -> p.Answered:
         """The verdict together with the tasks that an accept has won."""
-        session, _ = self._connection or await self.connect()
-        answered: p.Answered = await session.submit(event_bytes(event), timeout or self.timeout)
+        session, _ = self._connected() or await self.connect()
+        timeout = self.timeout if timeout is None else timeout
+        answered: p.Answered = await session.submit(event_bytes(event), timeout)
         return answered
 
     async def store(self, event: EventLike) -> None:
         """Returns once JetStream has the event on disk, without waiting for its verdict."""
-        session, _ = self._connection or await self.connect()
+        session, _ = self._connected() or await self.connect()
         await session.submit(event_bytes(event), self.timeout, waits=False)
 
     async def query(
@@ -179,8 +194,9 @@ class Agent:
         timeout: float | None = None,
         repeat_seconds: float = 1.0,
     ) -> Answer:
-        session, _ = self._connection or await self.connect()
-        answer = await session.query(to_json(query), timeout or self.timeout, repeat_seconds)
+        session, _ = self._connected() or await self.connect()
+        timeout = self.timeout if timeout is None else timeout
+        answer = await session.query(to_json(query), timeout, repeat_seconds)
         return msgspec.json.decode(answer, type=type)
 
     async def show(self, id: str) -> p.HandoffView:
@@ -281,6 +297,10 @@ class Agent:
         def register(function: Any) -> Any:
             if self._handler is not None:
                 raise ValueError("an agent has one handler; branch on the brief inside it")
+            if unknown := options.keys() - HandlerOptions.__annotations__:
+                known = ", ".join(HandlerOptions.__annotations__)
+                raise TypeError(f"a handler has no option {min(unknown)!r}, only {known}")
+            check_handler(function)
             self._handler = function, options
             return function
 

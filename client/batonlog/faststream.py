@@ -15,8 +15,9 @@ from faststream.asgi import AsgiFastStream
 from batonlog.agent import Agent
 from batonlog.blocking_task import BlockingTask
 from batonlog.errors import Decline
+from batonlog.handlers import HandlerOptions
 from batonlog.task import Task
-from batonlog.worker import HandlerOptions, Worker
+from batonlog.worker import Worker
 
 log = logging.getLogger("batonlog")
 

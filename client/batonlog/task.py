@@ -3,9 +3,10 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, Unpack
 
 import msgspec
@@ -16,7 +17,7 @@ from batonlog.credentials import PathLike
 from batonlog.documents import Content
 from batonlog.effects import FOR_EVER, EffectRunner, Function
 from batonlog.encoding import new_id, sendable, to_json
-from batonlog.errors import Lost, Refused, refusal
+from batonlog.errors import Lost, Pending, Refused, refusal
 from batonlog.handoff import Handoff
 from batonlog.pinning import is_real
 from batonlog_events import events
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from batonlog.agent import Agent, OfferTerms
 
 Payload = TypeVar("Payload")
+Value = TypeVar("Value")
 # News comes by push; looking again only makes up for a lost one.
 _LOOK_AGAIN_SECONDS = 2.0
 
@@ -130,7 +132,6 @@ class Task(Generic[Payload]):
 
         A child is known by `key`, or else by its content and how often that was delegated before.
         """
-        self._require_held()
         self._delegations = self._delegations or Counter()
         if key is None:
             content = {name: value for name, value in terms.items() if name != "trace"}
@@ -141,10 +142,7 @@ class Task(Generic[Payload]):
         if self.assignment.trace:
             terms.setdefault("trace", self.assignment.trace)
         terms["parent"], terms["parent_epoch"] = self.id, self.epoch
-        while True:
-            # The child's ID makes the repeat safe.
-            with suppress(TimeoutError):
-                return await self.agent.offer(to, brief, id=child, **terms)
+        return await self._patiently(self.agent.offer, to, brief, id=child, **terms)
 
     async def effect(
         self,
@@ -208,15 +206,16 @@ class Task(Generic[Payload]):
         self, name: str, content: Content, *, version: int = 1, media_type: str | None = None
     ) -> Source:
         """Adds a version of one of the case's documents. Cite what it returns."""
-        return await self.agent.put_document(
-            name, content, version=version, media_type=media_type, handoff=self.id, epoch=self.epoch
-        )
+        put = partial(self.agent.put_document, handoff=self.id, epoch=self.epoch)
+        return await self._patiently(put, name, content, version=version, media_type=media_type)
 
     async def read_document(self, name: str, version: int | None = None) -> bytes:
-        return await self.agent.read_document(name, handoff=self.id, version=version)
+        return await self._patiently(
+            self.agent.read_document, name, handoff=self.id, version=version
+        )
 
     async def save_document(self, name: str, to: PathLike, version: int | None = None) -> None:
-        await self.agent.save_document(name, to, handoff=self.id, version=version)
+        await self._patiently(self.agent.save_document, name, to, handoff=self.id, version=version)
 
     async def recheck(self, uri: str, version: Version, holds: bool) -> None:
         """Pins a source's current version. Unless its claims still hold, they become drafts."""
@@ -238,11 +237,7 @@ class Task(Generic[Payload]):
 
     async def refresh(self) -> HandoffView:
         """Brings `brief` up to date, with what children and other parties have added."""
-        while True:
-            self._require_held()
-            with suppress(TimeoutError):
-                view = await self.agent.show(self.id)
-                break
+        view = await self._patiently(self.agent.show, self.id)
         if view.epoch != self.epoch or view.state not in HELD:
             self.lose(f"it is {view.state} at epoch {view.epoch}")
             self._require_held()
@@ -292,6 +287,15 @@ class Task(Generic[Payload]):
         lost = refusal("stale_epoch", f"you no longer hold the handoff {self.id!r}: {cause}")
         assert isinstance(lost, Lost)
         self.lost = self.lost or lost
+
+    async def _patiently(
+        self, call: Callable[..., Awaitable[Value]], /, *arguments: Any, **keywords: Any
+    ) -> Value:
+        """For calls that are safe to repeat."""
+        while True:
+            self._require_held()
+            with suppress(Pending):
+                return await call(*arguments, **keywords)
 
     def _require_held(self) -> None:
         if self.lost is not None:

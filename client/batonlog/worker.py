@@ -1,20 +1,19 @@
 """Takes offers up to its capacity, runs the handler on each, and stops cleanly."""
 
 import asyncio
-import inspect
 import logging
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypedDict, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any
 
 from batonlog import finishing, tracing
 from batonlog.blocking_task import BlockingTask
 from batonlog.encoding import converted, new_id, to_json
 from batonlog.errors import BatonlogError, Decline, Lost, Mismatch, Revoked, Unreachable, error_for
+from batonlog.handlers import Handler, annotated_payload, check_handler, is_async, require_result
 from batonlog.leases import LeaseKeeper, OpenTake
 from batonlog.session import Session
 from batonlog.task import Result, Task
@@ -28,20 +27,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("batonlog")
 
-Handler = Callable[[Any], Any]
-
 # Offers are announced by hints; asking anyway only makes up for a lost one.
 _IDLE_SECONDS = 5.0
 _TAKE_COUNT_MAX = 128
 _GIVE_BACK_SECONDS = 5.0
-
-
-class HandlerOptions(TypedDict, total=False):
-    concurrency: int
-    lease: float
-    grace: float
-    payload: Any
-    result: Any
 
 
 class Worker:
@@ -60,12 +49,11 @@ class Worker:
     ) -> None:
         if concurrency < 1 or lease <= 0:
             raise ValueError("`concurrency` must be at least 1, and `lease` above 0")
+        check_handler(handler)
         self.agent, self._handler = agent, handler
         self._concurrency, self._lease, self._grace = concurrency, lease, grace
-        self._payload_type, self._result_type = payload or _annotated_payload(handler), result
-        self._is_async = inspect.iscoroutinefunction(handler) or inspect.iscoroutinefunction(
-            type(handler).__call__
-        )
+        self._payload_type, self._result_type = payload or annotated_payload(handler), result
+        self._is_async = is_async(handler)
         self._threads = Threads()
         self._running: dict[Task[Any], asyncio.Task[None]] = {}
         self._by_id: dict[str, Task[Any]] = {}
@@ -216,6 +204,7 @@ class Worker:
             else:
                 blocking: BlockingTask[Any] = BlockingTask(task, asyncio.get_running_loop())
                 returned = await self._threads.call(self._handler, blocking)
+                require_result(returned)
         finally:
             self._handling.discard(task)
         if self._result_type is not None and not task.passed_on:
@@ -264,16 +253,6 @@ async def _first_of(
         await asyncio.wait([task, waiter], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
     finally:
         waiter.cancel()
-
-
-def _annotated_payload(handler: Handler) -> Any:
-    """The `Order` of `def handle(task: Task[Order])`."""
-    try:
-        hints = get_type_hints(handler).values()
-    except (NameError, TypeError):
-        return None
-    declared = (get_args(hint)[0] for hint in hints if get_origin(hint) in (Task, BlockingTask))
-    return next((kind for kind in declared if kind is not Any), None)
 
 
 def run_until_signalled(worker: Worker) -> None:
