@@ -90,7 +90,10 @@ def main() -> None:
     if not python.exists():
         parser.error(f"no peers in {args.peers}; run {SCRIPTS / 'setup.sh'} {args.peers}")
 
-    commands = {"batonlog": [args.batonlog, "bench", "--json"]}
+    commands = {
+        "batonlog": [args.batonlog, "bench", "--json"],
+        "batonlog, 200 agents": [sys.executable, str(SCRIPTS.with_name("many_agents.py"))],
+    }
     for name in args.only:
         script, *tuning = PEERS[name]
         commands[name] = [str(python), str(SCRIPTS / script), f"--peers={args.peers}", *tuning]

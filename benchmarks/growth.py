@@ -5,13 +5,14 @@ import asyncio
 import json
 import os
 import shutil
+import subprocess
 import time
 from pathlib import Path
 
 from batonlog import Brief
 from batonlog.threads import run_loop
 from batonlog_events.protocol import StatusQuery, StatusView
-from batonlog_service.bench import IN_FLIGHT, bench_worker, closed_loop, completed_count
+from batonlog_service.bench import IN_FLIGHT, bench_worker, completed_count, one_handoff
 from batonlog_service.scratch import scratch_service
 
 OPEN_HANDOFFS = 1000
@@ -39,16 +40,36 @@ async def seconds_to_first_verdict(service, admin):
     return time.perf_counter() - start
 
 
-async def grow_to(events, service, sender, admin, seconds):
-    lanes = [sender] * IN_FLIGHT
-    while (await admin.query(StatusQuery(), StatusView)).seq < events:
-        await closed_loop(lanes, 1)
+async def ledger_size(admin):
+    return (await admin.query(StatusQuery(), StatusView)).seq
+
+
+async def hand_off_until(events, sender, admin):
+    """Returns the handoffs a second. Each is two events, and a little of a shared accept."""
     await completed_count(admin)
-    start = time.perf_counter()
-    load = await closed_loop(lanes, seconds)
-    handoffs = await completed_count(admin)
-    report = {"handoffs_per_s": round(len(load.durations) / (time.perf_counter() - start))}
-    seq, workspace = (await admin.query(StatusQuery(), StatusView)).seq, service.workspace
+    count, start = (events - await ledger_size(admin)) // 2, time.perf_counter()
+    left = iter(range(count))
+
+    async def lane():
+        for _ in left:
+            await one_handoff(sender)
+
+    await asyncio.gather(*(lane() for _ in range(IN_FLIGHT)))
+    await completed_count(admin)
+    return round(count / (time.perf_counter() - start))
+
+
+def peers_replay(peers):
+    script = Path(__file__).with_name("peers") / "eventsourcing_bench.py"
+    output = subprocess.check_output([peers / "venv/bin/python", script, "--peers", peers])
+    return json.loads(output)["replayed_events_per_s"]
+
+
+async def grow_to(events, service, sender, admin, options):
+    await hand_off_until(events - options.window, sender, admin)
+    report = {"handoffs_per_s": await hand_off_until(events, sender, admin)}
+    seq, handoffs = await ledger_size(admin), await completed_count(admin)
+    workspace = service.workspace
     report |= {"events": seq, "handoffs": handoffs}
     for name in ("aggregator", "projector", "nats"):
         report[f"{name}_mb"] = resident_mb(service.running.pids[name])
@@ -64,6 +85,8 @@ async def grow_to(events, service, sender, admin, seconds):
     await asyncio.to_thread(service.cli, "rebuild")
     report["projections_rebuild_events_per_s"] = round(seq / (time.perf_counter() - start))
     assert await completed_count(admin) == handoffs
+    if options.peers:
+        report["eventsourcing_events_per_s"] = await asyncio.to_thread(peers_replay, options.peers)
     return report
 
 
@@ -75,7 +98,7 @@ async def main(service, options):
         with bench_worker(service):
             sizes = []
             for events in options.events:
-                sizes.append(await grow_to(events, service, sender, admin, options.seconds))
+                sizes.append(await grow_to(events, service, sender, admin, options))
                 print(json.dumps(sizes[-1]), flush=True)
             await asyncio.sleep(options.seconds)
             pids = service.running.pids.values()
@@ -88,7 +111,9 @@ async def main(service, options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, nargs="+", default=[300_000, 3_000_000])
-    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--window", type=int, default=250_000, help="the last events, timed")
+    parser.add_argument("--seconds", type=float, default=20, help="of idling")
+    parser.add_argument("--peers", type=Path, help="setup.sh's folder, to time a peer's replay too")
     options = parser.parse_args()
     with scratch_service() as service:
         print(json.dumps(run_loop(main(service, options))))

@@ -23,7 +23,7 @@ async def main(service, options):
             await completed_count(admin)
             rate = len(load.durations) / (time.perf_counter() - start)
     await asyncio.gather(*(sender.close() for sender in senders))
-    return {"handoffs_per_s": round(rate), "p50_ms": load.percentile_ms(0.5)}
+    return {"handoffs_per_s": round(rate), "loaded_p50_ms": load.percentile_ms(0.5)}
 
 
 if __name__ == "__main__":

@@ -5,8 +5,7 @@ import json
 import tempfile
 from pathlib import Path
 
-import uvloop
-
+from batonlog.threads import run_loop
 from batonlog_service.bench import measure
 from batonlog_service.cluster.local import LocalCluster
 from batonlog_service.scratch import scratch_service
@@ -19,12 +18,12 @@ def main() -> None:
     parser.add_argument("--tls", action="store_true", help="for the cluster's clients and routes")
     options = parser.parse_args()
     with scratch_service() as service:
-        one = uvloop.run(measure(service, options.seconds))
+        one = run_loop(measure(service, options.seconds))
     with (
         tempfile.TemporaryDirectory(prefix="batonlog-") as folder,
         LocalCluster(Path(folder), 1 + options.standbys, tls=options.tls) as cluster,
     ):
-        three = uvloop.run(measure(cluster, options.seconds))
+        three = run_loop(measure(cluster, options.seconds))
     print(json.dumps({"one_replica": one, "three_replicas": three}))
 
 
