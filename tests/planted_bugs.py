@@ -1,5 +1,7 @@
 """Bugs that the product must never have, each as a patch, with the checks that catch it."""
 
+import asyncio
+
 from msgspec import Raw, json
 from msgspec.structs import replace
 
@@ -50,9 +52,11 @@ def missed_verdict_recalled_as_applied(patch):
 
 @caught_by("verdict_kept", "news_kept")
 def verdict_before_append(patch):
-    def commit(real, leader, commit, *more):
+    async def commit(real, leader, commit, *more):
         leader._link.send_all(commit.pushes)
-        return real(leader, commit, *more)
+        # Without a pause, only one seed in hundreds has a fault in between.
+        await asyncio.sleep(0.2)
+        await real(leader, commit, *more)
 
     wrap(patch, Leader, "_commit", commit)
 
