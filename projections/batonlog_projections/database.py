@@ -24,6 +24,10 @@ _DEFINITIONS = ("handoffs", "rights", "evidence", "effects")
 _CHECKPOINT_BYTES = 64 * MIB
 _CHECKPOINT_SECONDS = 60
 MEMORY_BYTES = 1024 * MIB
+# DuckDB takes a commit of this many rows or more as it is. A smaller one it copies once more.
+ROW_GROUP_ROWS = 16_384
+# How many merges of small or thinned-out row groups a table gets when it is tidied.
+_MERGES_MAX = 4
 # A large sort may spill this many times the memory to disk.
 _SPILL_FACTOR = 8
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
@@ -40,7 +44,7 @@ def sql_file(name: str) -> str:
 
 
 def _stored_name(table: str) -> str:
-    return f"log.{table}" if table.startswith("fact_") else table
+    return table if table == "outages" else f"log.{table}"
 
 
 def described_tables(db: duckdb.DuckDBPyConnection) -> list[Table]:
@@ -76,16 +80,16 @@ class Projections:
         try:
             quoted = str(path).replace("'", "''")
             # The ledger is the write-ahead log: a crash goes back to the last checkpoint.
-            options = "RECOVERY_MODE no_wal_writes, ROW_GROUP_SIZE 32768"
+            options = f"RECOVERY_MODE no_wal_writes, ROW_GROUP_SIZE {ROW_GROUP_ROWS}"
             self.db.execute(f"ATTACH '{quoted}' AS batonlog ({options})")
             # A killed projector leaves it behind. Nobody else uses it: the file is now locked.
             rmtree(limits["temp_directory"], ignore_errors=True)
             self.db.execute("USE batonlog")
             self.db.execute(
                 "SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false;"
-                "SET lock_configuration = true"
+                "SET allowed_configs = ['max_vacuum_tasks']; SET lock_configuration = true"
             )
-            if not self.db.execute("FROM duckdb_tables()").fetchone():
+            if not self.db.execute("FROM duckdb_tables()").fetchall():
                 self._create(definitions, layout)
             [(stored_layout, head)] = self.db.execute("FROM log.head").fetchall()
             if stored_layout != layout:
@@ -94,7 +98,7 @@ class Projections:
             self.db.close()
             raise
         self.head = msgspec.msgpack.decode(head, type=Head)
-        self._unwritten_bytes, self._written_at = 0, time.monotonic()
+        self._unwritten_bytes, self._tidied_at = 0, time.monotonic()
 
     @staticmethod
     def delete(path: Path) -> None:
@@ -117,7 +121,8 @@ class Projections:
         with self.cursor() as db:
             db.begin()
             for name, table in tables.items():
-                db.register(f"new_{name}", table)
+                # DuckDB would spread chunks over its threads, and then copy them together again.
+                db.register(f"new_{name}", table.combine_chunks())
                 db.execute(f"INSERT INTO {_stored_name(name)} FROM new_{name}")
             if moves := tables.get("fact_moved"):
                 db.register("latest_moves", _latest_of_each(moves))
@@ -130,15 +135,19 @@ class Projections:
         self._unwritten_bytes += sum(table.nbytes for table in tables.values())
 
     def checkpoint_if_due(self) -> None:
-        overdue = time.monotonic() - self._written_at > _CHECKPOINT_SECONDS
-        if overdue or self._unwritten_bytes > _CHECKPOINT_BYTES:
+        if time.monotonic() - self._tidied_at > _CHECKPOINT_SECONDS:
+            self.checkpoint(tidy=True)
+        elif self._unwritten_bytes > _CHECKPOINT_BYTES:
             self.checkpoint()
 
-    def checkpoint(self) -> None:
+    def checkpoint(self, tidy: bool = False) -> None:
+        """Each one starts new row groups. To merge them, it must compress their rows again."""
         # If a query is in the way, the next commit tries again.
         with self.cursor() as db, suppress(duckdb.TransactionException):
-            db.execute("CHECKPOINT")
-            self._unwritten_bytes, self._written_at = 0, time.monotonic()
+            db.execute(f"SET max_vacuum_tasks = {_MERGES_MAX if tidy else 0}; CHECKPOINT")
+            self._unwritten_bytes = 0
+            if tidy:
+                self._tidied_at = time.monotonic()
 
     def _create(self, definitions: str, layout: str) -> None:
         with self.cursor() as db:

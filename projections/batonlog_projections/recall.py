@@ -1,6 +1,7 @@
 """The state of a few handoffs at an earlier moment: their facts, folded by the real `evolve`."""
 
 from collections.abc import Collection, Iterable
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,7 +19,12 @@ from batonlog_events.views import handoff_view
 from batonlog_projections.rows import FACT_TABLES
 
 # Within one event, a fact may need one of a kind that comes before it here.
-_OF_HANDOFFS = (f.Opened, f.Moved, f.Said, f.Pinned, f.ClaimHeld, f.PointSet, f.Contradicted)
+_OF_HANDOFFS = (
+    f.Opened, f.Moved, f.Said, f.Pinned, f.ClaimHeld, f.PointSet, f.Contradicted, f.ApprovalSet,
+    f.EffectSet,
+)  # fmt: skip
+# Only a late result, or word on an effect, comes after a handoff's end.
+_AFTER_THE_END = (f.Said, f.ApprovalSet, f.EffectSet)
 _LISTED_AS_CONSTANTS = 100
 
 
@@ -51,12 +57,22 @@ def one_of(column: str, values: Collection[Any]) -> tuple[str, list[Any]]:
 def facts(db: DuckDBPyConnection, kind: Any, where: str, params: list[Any]) -> list[Dated]:
     fields = ", ".join(f'"{name}"' for name in kind.__struct_fields__)
     table = FACT_TABLES[kind].name
-    sql = f"SELECT entry, epoch_ms(time), {fields} FROM log.{table} WHERE {where} ORDER BY entry"
+    # DuckDB does not promise a stable sort, and one event's facts must keep their order.
+    sql = f"SELECT entry, epoch_ms(time), {fields} FROM log.{table} WHERE {where} ORDER BY 1, rowid"
     tag = kind.__struct_config__.tag
     return [
         Dated(seq, time, msgspec.convert([tag, *map(_as_arrays, values)], kind))
         for seq, time, *values in db.execute(sql, params).fetchall()
     ]
+
+
+def _evidence_on(claim: f.ClaimSet) -> dict[type, tuple[str, list[Any]]]:
+    return {
+        f.ClaimHeld: one_of("claim", [claim.claim]),
+        f.Pinned: one_of("uri", claim.sources) if claim.sources else ("false", []),
+        f.PointSet: ("false", []),
+        f.Contradicted: ("false", []),
+    }
 
 
 class Family:
@@ -73,31 +89,43 @@ class Family:
         ).fetchall()
         self.members = {row[0]: Relative(*row[1:]) for row in sorted(rows, key=lambda r: r[2])}
 
-    def lineage(self, handoff: str) -> list[str]:
-        names = [handoff]
-        while (parent := self.members[names[-1]].parent) is not None:
-            names.append(parent)
-        return names
+    def lineage(self, *handoffs: str) -> list[str]:
+        """Each of them, followed by those of its ancestors that have not come yet."""
+        names: dict[str, None] = {}
+        name: str | None
+        for name in handoffs:
+            while name is not None and name not in names:
+                names[name], name = None, self.members[name].parent
+        return list(names)
 
 
 class Recall:
-    """`handoffs` must hold the ancestors of each of them."""
+    """`handoffs` must hold the ancestors of each of them.
+
+    With `only`, their evidence is cut down to that claim and its sources. Each handoff holds what
+    all below it have brought, so in a deep case the whole is far more.
+    """
 
     def __init__(
-        self, db: DuckDBPyConnection, family: Family, handoffs: Collection[str], until: int
+        self,
+        db: DuckDBPyConnection,
+        family: Family,
+        handoffs: Collection[str],
+        until: int,
+        only: f.ClaimSet | None = None,
     ) -> None:
-        self._db, self.case, self.until = db, family.case, until
+        self._db, self._case, self._until = db, family.case, until
         members = [family.members[name] for name in handoffs]
-        self._since = min(member.offer_seq for member in members)
-        # Only a late result, or word on an effect, comes after a handoff's end.
+        since = min(member.offer_seq for member in members)
         ended = max(until if m.state in f.OPEN else m.updated_seq for m in members)
-        condition, params = one_of("handoff", handoffs)
-        self.facts: dict[type, list[Dated]] = {
-            kind: self._read(kind, condition, params, until if kind is f.Said else ended)
-            for kind in _OF_HANDOFFS
-        }
-        for kind in (f.ApprovalSet, f.EffectSet):
-            self.facts[kind] = self._read(kind, condition, params, until)
+        among, names = one_of("handoff", handoffs)
+        narrowed = {} if only is None else _evidence_on(only)
+        self.facts: dict[type, list[Dated]] = {}
+        for kind in _OF_HANDOFFS:
+            where, params = narrowed.get(kind, ("true", []))
+            last = until if kind in _AFTER_THE_END else min(ended, until)
+            span = f"entry BETWEEN {since:d} AND {last:d}"
+            self.facts[kind] = facts(db, kind, f"{span} AND {among} AND {where}", names + params)
         self.facts = self._cited() | self.facts
         self.state = State()
         self._keep_bodies()
@@ -106,10 +134,6 @@ class Recall:
     def fold(self, dated: Iterable[Dated]) -> None:
         for seq, time, fact in sorted(dated, key=lambda item: item.seq):
             evolve(self.state, service_entry("", None, [fact], seq), "", b"", seq, time)
-
-    def _read(self, kind: type, where: str, params: list[Any], until: int) -> list[Dated]:
-        span = f"entry BETWEEN {self._since:d} AND {min(until, self.until):d}"
-        return facts(self._db, kind, f"{span} AND {where}", params)
 
     def _cited(self) -> dict[type, list[Dated]]:
         """The claims, sources and documents that the handoffs name."""
@@ -124,8 +148,8 @@ class Recall:
         ):
             where, params = one_of(column, values)
             if kind is not f.SourceSet:
-                where, params = f'{where} AND "case" = ?', [*params, self.case]
-            where += f" AND entry <= {self.until:d}"
+                where, params = f'{where} AND "case" = ?', [*params, self._case]
+            where += f" AND entry <= {self._until:d}"
             found[kind] = facts(self._db, kind, where, params) if values else []
         return found
 
@@ -133,10 +157,9 @@ class Recall:
         said = self.facts[f.Said]
         # Only a handoff's latest note is ever shown.
         notes = {d.fact.handoff: d.seq for d in said if d.fact.kind == "note"}
-        seqs = [
-            d.seq for d in (*self.facts[f.Opened], *said) if getattr(d.fact, "kind", "") != "note"
-        ]
-        where, params = one_of("seq", [*seqs, *notes.values()])
+        others = [d.seq for d in said if d.fact.kind != "note"]
+        offers = [d.seq for d in self.facts[f.Opened]]
+        where, params = one_of("seq", [*offers, *others, *notes.values()])
         sql = f"SELECT seq, author, id, body FROM events WHERE {where}"
         for seq, author, event_id, body in self._db.execute(sql, params).fetchall():
             verdict = Verdict(event_id, "applied", False, "ok", "", seq)
@@ -144,12 +167,10 @@ class Recall:
             self.state.seen.recent[event_key(author, event_id)] = seen
 
 
-def seq_at(db: DuckDBPyConnection, milliseconds: int) -> int:
+def seq_at(db: DuckDBPyConnection, time: datetime) -> int:
     """The last event that was decided by then."""
-    sql = (
-        "SELECT coalesce(max(seq), 0) FROM events WHERE time <= make_timestamptz(? * 1000::BIGINT)"
-    )
-    [(seq,)] = db.execute(sql, [milliseconds]).fetchall()
+    sql = "SELECT coalesce(max(seq), 0) FROM events WHERE time <= ?"
+    [(seq,)] = db.execute(sql, [time]).fetchall()
     return int(seq)
 
 
@@ -168,7 +189,7 @@ def handoff_at(db: DuckDBPyConnection, handoff: str, seq: int) -> HandoffView:
         and child.offer_seq <= seq
         and (child.state in f.OPEN or child.updated_seq > seq)
     ]
-    recall = Recall(db, family, [*family.lineage(handoff), *open_children], seq)
+    recall = Recall(db, family, family.lineage(handoff, *open_children), seq)
     recalled = recall.state.handoffs[handoff]
     if recall.state.running_in:
         owner = recalled.status.responsible

@@ -85,8 +85,9 @@ def _execute(db: DuckDBPyConnection, sql: str, params: Parameters) -> list[str]:
 
 
 def _embedded(text: str | None) -> Raw | str | None:
+    """On one line, as JSON Lines needs it, and with every digit."""
     try:
-        return text and msgspec.json.decode(text, type=Raw)
+        return text and Raw(msgspec.json.format(text, indent=-1))
     except ValueError:  # DuckDB's JSON may hold NaN.
         return text
 

@@ -10,6 +10,7 @@ from batonlog_projections.checkpoint import Checkpoint
 
 # The only verdicts that an event may get if its key is not its author's at that moment.
 _NOT_AUTHENTICATED = {"agent_revoked", "key_retired", "unknown_agent"}
+_YEAR_10000 = 253_402_300_800_000
 
 
 class _Naming(msgspec.Struct):
@@ -40,6 +41,8 @@ class Verifier:
         record, head = read_record(data, self.head, self._service_key)
         if record.time < self.head.time:
             raise LedgerDamaged(f"record {record.number} is dated before the one that it follows")
+        if record.time >= _YEAR_10000:
+            raise LedgerDamaged(f"record {record.number} is dated after the year 9999")
         for seal in record.seals:
             if not seal.is_genuine(self.founded.workspace):
                 raise LedgerDamaged(

@@ -1,5 +1,8 @@
 """From an effect, a result or a claim back to everything that it rests on."""
 
+from bisect import bisect_right
+from collections.abc import Collection
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import msgspec
@@ -9,17 +12,24 @@ from batonlog_events import facts as f
 from batonlog_events.ledger import SERVICE
 from batonlog_events.limits import DOCUMENT_PREFIX
 from batonlog_events.rules.outlook import Outlook
-from batonlog_events.state import ADMIN, case_key
+from batonlog_events.state import ADMIN, State
 from batonlog_events.verdict import Refusal, shown
 from batonlog_events.views import content
 from batonlog_projections.answers import Edge, Graph, Node, NodeKind
 from batonlog_projections.recall import Dated, Family, Recall, facts, one_of
 
 CHILDREN_MAX = 200
+_FOR_EVER = 2**62
 _LABEL_LENGTH = 160
 _SOURCE_FLAGS = ("checked", "binding", "decisive")
 # Steps that leave a handoff in the same hands.
 _UNEVENTFUL = {"renewed", "rested", "asked", "answered"}
+_CUSTODY_KINDS = {"offered": "offer", "forwarded": "offer", "accepted": "acceptance"}
+
+
+class _Aim(msgspec.Struct):
+    goal: str
+    next_step: str
 
 
 def _short(text: str) -> str:
@@ -32,6 +42,13 @@ def _grouped(dated: list[Dated], field: str) -> dict[Any, list[Dated]]:
     for item in dated:
         groups.setdefault(getattr(item.fact, field), []).append(item)
     return groups
+
+
+def _authors(db: DuckDBPyConnection, seqs: Collection[int]) -> dict[int, str]:
+    if not seqs:
+        return {}
+    where, params = one_of("seq", seqs)
+    return dict(db.execute(f"SELECT seq, author FROM events WHERE {where}", params).fetchall())
 
 
 def _pinned(pin: f.Pinned) -> dict[str, Any]:
@@ -61,15 +78,18 @@ class _Tracer:
             for handoff, dated in _grouped(recall.facts[f.EffectSet], "handoff").items()
         }
         self._said = {dated.seq: dated.fact for dated in recall.facts[f.Said]}
+        changes = [dated for _, *later in self._claims.values() for dated in later]
+        steps = [d for d in moves if d.fact.cause not in _CUSTODY_KINDS]
+        self._authors = _authors(db, {dated.seq for dated in changes + steps})
         # Custody is traced last, and in a loop: a chain may be thousands of steps long.
         self._untraced: list[tuple[str, str, str, int]] = []
         self.omitted: list[str] = []
 
     def graph(self) -> Graph:
         for node, relation, handoff, seq in self._untraced:
-            moves = [move for move in self._moves.get(handoff, ()) if move.seq <= seq]
-            if moves:
-                self._link(node, relation, self._move(moves[-1]))
+            moves = self._moves.get(handoff, [])
+            if count := bisect_right(moves, seq, key=attrgetter("seq")):
+                self._link(node, relation, self._move(moves[count - 1]))
         return Graph(list(self._nodes.values()), list(self._edges), self.omitted)
 
     def _add(
@@ -147,7 +167,7 @@ class _Tracer:
             nodes.append(self._add(("grant", name), given, label, ADMIN, details))
         return nodes
 
-    def result(self, handoff: str, children: dict[str, list[str]]) -> str:
+    def result(self, handoff: str, children: dict[str, list[str]], is_root: bool = True) -> str:
         ending = self._moves[handoff][-1]
         said: f.Said = self._said[ending.seq]
         told = content(self._state, said.by, said.event)
@@ -158,10 +178,10 @@ class _Tracer:
         details = {"result": told.result, "draft": told.draft, "open_points": points}
         node = self._add(("result", handoff), ending, label, said.by, details)
         for child in children.get(handoff, ()):
-            self._link(node, "builds on", self.result(child, children))
+            self._link(node, "builds on", self.result(child, children, is_root=False))
         for start, *later in self._runs.get(handoff, {}).values():
             self._link(node, "builds on", self._run(start, (later or [start])[-1].fact))
-        if handoff == next(iter(children)):  # What its children knew has joined its own.
+        if is_root:  # What its children knew has joined its own.
             for claim in outlook.claims():
                 if not claim.overruled_by:
                     self._link(node, "comes with", self.claim(claim.claim, outlook))
@@ -180,7 +200,7 @@ class _Tracer:
         label = f"{standing}{claim.kind} {claim_id}: {claim.text}"
         node = self._add(("claim", claim_id), stated, label, claim.by, details)
         for change in changes:
-            cause, by = change.fact.cause, self._author(change.seq)
+            cause, by = change.fact.cause, self._authors[change.seq]
             key = ("step", change.seq, claim_id)
             step = self._add(key, change, f"{by} has {cause} {claim_id}", by, {"cause": cause})
             self._link(node, f"{cause} in", step)
@@ -195,10 +215,6 @@ class _Tracer:
         relation = "passed up under" if held.fact.joined else "stated under"
         self._untraced.append((node, relation, held.fact.handoff, max(offered, held.seq - 1)))
         return node
-
-    def _author(self, seq: int) -> str:
-        [(author,)] = self._db.execute("SELECT author FROM events WHERE seq = ?", [seq]).fetchall()
-        return str(author)
 
     def _rest_on_sources(self, node: str, outlook: Outlook) -> None:
         for pin in sorted(outlook.pins.values(), key=lambda pin: not pin.binding):
@@ -224,15 +240,15 @@ class _Tracer:
     def _move(self, dated: Dated) -> str:
         move: f.Moved = dated.fact
         name, cause = move.handoff, move.cause
-        kinds = {"offered": "offer", "forwarded": "offer", "accepted": "acceptance"}
-        if known := self._ids.get(key := (kinds.get(cause, "step"), dated.seq, name)):
+        if known := self._ids.get(key := (_CUSTODY_KINDS.get(cause, "step"), dated.seq, name)):
             return known
         details = {"cause": cause, "responsible": move.responsible, "reason": move.reason}
         opened, by = self._state.handoffs[name].opened, move.responsible
         if cause == "offered":
-            brief = msgspec.json.decode(content(self._state, opened.author, opened.event).brief)
-            details |= {"goal": brief["goal"], "next_step": brief["next_step"]}
-            label = f"{by} offers {name} to {move.recipient}: {brief['goal']}"
+            offer = content(self._state, opened.author, opened.event)
+            brief = msgspec.json.decode(offer.brief, type=_Aim)
+            details |= msgspec.structs.asdict(brief)
+            label = f"{by} offers {name} to {move.recipient}: {brief.goal}"
         elif cause == "forwarded":
             said = self._said[dated.seq]
             details["next_step"] = step = content(self._state, said.by, said.event).next_step
@@ -240,7 +256,7 @@ class _Tracer:
         elif cause == "accepted":
             label = f"{by} accepts {name} (epoch {move.epoch})"
         else:
-            by = SERVICE if cause == "lease_lapsed" else self._author(dated.seq)
+            by = SERVICE if cause == "lease_lapsed" else self._authors[dated.seq]
             label = f"{name}: {cause.replace('_', ' ')}, {move.reason or move.state}"
         node = self._add(key, dated, label, by, details)
         if cause != "offered":
@@ -272,13 +288,16 @@ def why_effect(db: DuckDBPyConnection, handoff: str, key: str, run: int | None =
     if not history:
         raise Refusal("unknown_effect", f"the case {shown(family.case)} has no effect {shown(key)}")
     start, *_ = same = [d for d in history if d.fact.seq == (run or history[-1].fact.seq)]
-    recall = Recall(db, family, _lineage_with_stating(db, family, start), start.seq)
+    stating = _first_holders(db, family, start.fact.relies_on).values()
+    recall = Recall(db, family, family.lineage(start.fact.handoff, *stating), start.seq)
     tracer = _Tracer(db, recall)
     tracer.effect(start, same[-1])
     return _with_current_versions(db, family.case, tracer.graph())
 
 
-def _first_holders(db: DuckDBPyConnection, family: Family, claims: Any) -> dict[str, str]:
+def _first_holders(
+    db: DuckDBPyConnection, family: Family, claims: Collection[str]
+) -> dict[str, str]:
     if not claims:
         return {}
     where, params = one_of("claim", claims)
@@ -289,47 +308,50 @@ def _first_holders(db: DuckDBPyConnection, family: Family, claims: Any) -> dict[
     return dict(db.execute(sql, params + names).fetchall())
 
 
-def _lineage_with_stating(db: DuckDBPyConnection, family: Family, start: Dated) -> set[str]:
-    """With the handoffs in which the claims that it relies on were stated."""
-    ends = {start.fact.handoff, *_first_holders(db, family, start.fact.relies_on).values()}
-    return {name for end in ends for name in family.lineage(end)}
-
-
 def why_result(db: DuckDBPyConnection, handoff: str) -> Graph:
     family = Family(db, handoff)
     if (ending := family.members[handoff]).state != "completed":
         raise Refusal("wrong_state", f"{shown(handoff)} has no result: it is {ending.state}")
     children: dict[str, list[str]] = {handoff: []}
-    left_out = 0
+    below = {handoff}
     for name, member in family.members.items():
-        if member.parent in children and member.state == "completed":
-            if len(children) > CHILDREN_MAX:
-                left_out += 1
-            else:
+        if member.parent in below and member.state == "completed":
+            below.add(name)
+            if len(children) <= CHILDREN_MAX:
                 children[member.parent].append(name)
                 children[name] = []
-    recall = Recall(db, family, {*family.lineage(handoff), *children}, ending.updated_seq)
+    recall = Recall(db, family, family.lineage(*children), ending.updated_seq)
     tracer = _Tracer(db, recall)
     tracer.result(handoff, children)
-    if left_out:
+    if left_out := len(below) - len(children):
         tracer.omitted.append(f"the results of {left_out:,} more children")
     return _with_current_versions(db, family.case, tracer.graph())
 
 
-def why_claim(db: DuckDBPyConnection, handoff: str, claim: str, until: int) -> Graph:
+def why_claim(db: DuckDBPyConnection, handoff: str, claim: str) -> Graph:
     """As it stands now. A claim belongs to the case, so any handoff of it will do."""
     family = Family(db, handoff)
     if (first := _first_holders(db, family, [claim]).get(claim)) is None:
         raise Refusal("unknown_claim", f"the case {shown(family.case)} has no claim {shown(claim)}")
     # Whoever confirmed it has pinned its new sources for all that held it, the parents included.
-    recall = Recall(db, family, {*family.lineage(first), *family.lineage(handoff)}, until)
-    state = recall.state
-    outlooks = [Outlook(state, state.handoffs[n]) for n in (handoff, *family.lineage(first))]
-    cited = state.claims[case_key(family.case, claim)].sources
-    best = max(outlooks, key=lambda o: (bool(o.claim(claim)), sum(u in o.pins for u in cited)))
+    *_, standing = facts(db, f.ClaimSet, '"case" = ? AND claim = ?', [family.case, claim])
+    recall = Recall(db, family, family.lineage(first, handoff), _FOR_EVER, only=standing.fact)
     tracer = _Tracer(db, recall)
-    tracer.claim(claim, best)
+    tracer.claim(claim, _best_outlook(recall.state, [handoff, *family.lineage(first)], claim))
     return _with_current_versions(db, family.case, tracer.graph())
+
+
+def _best_outlook(state: State, handoffs: list[str], claim: str) -> Outlook:
+    """Of those that have the claim in sight, the first that sees the most of its sources."""
+    ranked = []
+    for name in handoffs:
+        outlook = Outlook(state, state.handoffs[name])
+        if standing := outlook.claim(claim):
+            unseen = sum(outlook.pin(uri) is None for uri in standing.sources)
+            if not unseen:
+                return outlook
+            ranked.append((unseen, outlook))
+    return min(ranked, key=itemgetter(0))[1]
 
 
 def why_event(db: DuckDBPyConnection, seq: int) -> Graph:

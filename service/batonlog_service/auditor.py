@@ -2,17 +2,16 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from batonlog import Agent, BatonlogError, Pending
 from batonlog.errors import refusal
 from batonlog_events.protocol import AuditQuery, Rows
-from batonlog_projections.answers import Graph, Page, Position, Table
+from batonlog_projections.answers import Answer, Graph, Page, Position, Table, decode_exactly
 from batonlog_service.projector import requests as r
 
-Answer = TypeVar("Answer")
 _GOODBYE_SECONDS = 1.0
 
 
@@ -28,9 +27,10 @@ class Auditor:
         try:
             query = AuditQuery(msgspec.to_builtins(request))
             # A projector that is starting loses what is sent to it, so repeat soon.
-            return await self.me.query(query, type, timeout=timeout, repeat_seconds=0.25)
+            answer = await self.me.query(query, msgspec.Raw, timeout=timeout, repeat_seconds=0.25)
         except Pending:
             raise refusal("behind", "the projections are behind, or the service is down") from None
+        return decode_exactly(answer, type)
 
     async def sql(self, sql: str, params: dict[str, Any] | list[Any] | None = None) -> Rows:
         return await self.ask(r.Sql(sql, params), Rows)

@@ -1,9 +1,11 @@
-"""A backlog fits the least memory that the settings allow."""
+"""Ingest: a backlog fits the least memory that the settings allow, and the file stays tidy."""
 
 import asyncio
 from contextlib import nullcontext
 
+from audit_story import Projected
 from batonlog_events.limits import MIB
+from batonlog_projections import database
 from batonlog_service.projector import follower
 from story import Story
 
@@ -36,3 +38,18 @@ async def test_a_backlog_of_bytes_that_are_no_text_is_projected(tmp_path, monkey
         for task in tasks:
             task.cancel()
         await opened.close()
+
+
+def test_the_row_groups_that_checkpoints_start_are_merged_in_time(tmp_path, monkeypatch):
+    story, tables = Story(), Projected(tmp_path)
+
+    def groups_after_a_commit():
+        story.ok("admin", "source", uri="policy", version=story.head.seq)
+        tables.follow(story).projections.checkpoint_if_due()
+        sql = "SELECT count(DISTINCT row_group_id) FROM pragma_storage_info('log.events')"
+        return tables.projections.db.execute(sql).fetchall()[0][0]
+
+    monkeypatch.setattr(database, "_CHECKPOINT_BYTES", 0)
+    assert [groups_after_a_commit() for _ in range(4)] == [1, 2, 3, 4]
+    monkeypatch.setattr(database, "_CHECKPOINT_SECONDS", -1)
+    assert groups_after_a_commit() <= 2

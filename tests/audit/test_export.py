@@ -177,6 +177,15 @@ def test_even_the_service_cannot_speak_for_an_agent(story, number, change, findi
     assert finding in fault(forged(story, number, change))
 
 
+def test_a_date_that_cannot_be_written_is_a_fault():
+    story, verifier = Story(), Verifier()
+    story.now = 2**62
+    story.register("ann")
+    verifier.add(story.records[0])
+    with pytest.raises(LedgerDamaged, match="record 2 is dated after the year 9999"):
+        verifier.add(story.records[1])
+
+
 def test_keys_count_as_of_then():
     story = Story("ann", "bo")
     story.hand("ann", "bo")

@@ -99,7 +99,7 @@ def test_values_keep_their_meaning(tables):
     )
     assert answer["columns"][:3] == ["a", "a_1", "a_1_1"]
     assert bytes(answer["rows"]) == (
-        b'[[1,2,3,12345678901234567890.123,[1e999, 1.10],"[NaN]","2026-01-01T10:00:00Z","PT90S",'
+        b'[[1,2,3,12345678901234567890.123,[1e999,1.10],"[NaN]","2026-01-01T10:00:00Z","PT90S",'
         b'{"1":2}]]'
     )
 

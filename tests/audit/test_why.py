@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 import pytest
@@ -14,6 +15,8 @@ from batonlog_projections import why
 from batonlog_projections.drawing import mermaid, prov_json, tree_lines
 from batonlog_projections.recall import handoff_at, seq_at
 from story import BRIEF, Story
+
+EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +46,7 @@ def test_show_at_gives_what_show_gave_then(tables, history):
         if last.get(name) != view or history.get((name, seq + 1), (0, view))[1] != view:
             recalled = msgspec.json.encode(tables.call(handoff_at, name, seq))
             assert msgspec.json.decode(recalled, type=HandoffView) == view, (name, seq)
-            assert tables.call(seq_at, time) == seq
+            assert tables.call(seq_at, EPOCH + timedelta(milliseconds=time + 0.9)) == seq
             checked += 1
         last[name] = view
     assert checked > 50
@@ -109,7 +112,7 @@ def test_a_result_builds_on_its_completed_children_and_their_effects(tables):
 
 
 def test_a_claim_shows_who_overruled_it(tables):
-    graph = tables.call(why.why_claim, "case", "guess", 1000)
+    graph = tables.call(why.why_claim, "case", "guess")
     assert (
         "overruled observation guess: It is so",
         "overruled in",
@@ -121,7 +124,7 @@ def test_a_claim_shows_who_overruled_it(tables):
     ("trace", "arguments", "message"),
     [
         (why.why_effect, ("case", "none"), "has no effect 'none'"),
-        (why.why_claim, ("case", "mine", 1000), "has no claim 'mine'"),
+        (why.why_claim, ("case", "mine"), "has no claim 'mine'"),
         (why.why_result, ("rally",), "has no result: it is accepted"),
         (why.why_event, (1,), "neither an effect nor a result"),
     ],
@@ -170,3 +173,15 @@ def test_a_long_chain_is_traced_and_a_wide_case_says_what_it_leaves_out(tmp_path
     assert sum("bo forwards h" in line for line in lines) == 550
     assert max(map(len, lines)) < 200
     assert lines[-1] == "Not shown: the results of 2 more children."
+
+
+def test_children_of_children_that_are_left_out_are_counted(tmp_path, monkeypatch):
+    monkeypatch.setattr(why, "CHILDREN_MAX", 1)
+    story = Story("bo")
+    story.hand("bo", "bo", "a")
+    for parent, child in zip("abc", "bcd", strict=True):
+        story.hand("bo", "bo", child, parent=parent, parent_epoch=1)
+    for name in "dcba":
+        story.ok("bo", "complete", handoff=name, epoch=1, result=name)
+    graph = Projected(tmp_path, story).call(why.why_result, "a")
+    assert graph.omitted == ["the results of 2 more children"]

@@ -8,16 +8,18 @@ SELECT uri, NULL::VARCHAR AS case_id, version, entry AS seq, time FROM log.fact_
 UNION ALL
 SELECT 'doc:' || name, "case", version::VARCHAR, entry, time FROM log.fact_document;
 
--- The handoffs above each child. What a sibling brought to one of them from `horizon` on is out
--- of the child's sight.
+-- The handoffs above each child that hold sources. What a sibling brought to one of them from
+-- `horizon` on is out of the child's sight.
 CREATE VIEW log.ancestry AS
 WITH RECURSIVE children AS MATERIALIZED (
     SELECT handoff, parent, entry FROM log.fact_opened WHERE parent IS NOT NULL
 ), ancestry AS (
-    SELECT handoff, parent AS ancestor, 1 AS distance, entry AS horizon FROM children
+    SELECT handoff, parent AS ancestor, 1 AS distance, entry AS horizon
+    FROM children
+    WHERE parent IN (SELECT handoff FROM log.fact_pinned)
     UNION ALL
-    SELECT ancestry.handoff, parent, distance + 1, entry
-    FROM ancestry JOIN children ON children.handoff = ancestor
+    SELECT children.handoff, ancestor, distance + 1, horizon
+    FROM ancestry JOIN children ON parent = ancestry.handoff
 )
 FROM ancestry;
 

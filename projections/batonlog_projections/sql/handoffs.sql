@@ -1,3 +1,9 @@
+CREATE VIEW events AS
+SELECT * EXCLUDE (value_start, value_end) FROM log.events;
+
+-- A JSON value exactly as it was sent; `->` would round its numbers.
+CREATE MACRO log.cut(body, start, stop) AS decode(encode(body)[start + 1:stop])::JSON;
+
 -- Each handoff as it stands. A closed one never changes again, so only the open ones, which are
 -- few, are ever rewritten; `advance_handoffs.sql` keeps both tables.
 CREATE TABLE log.open_handoffs (
@@ -98,16 +104,16 @@ SELECT
     body ->> '$.brief.goal' AS goal,
     body ->> '$.brief.next_step' AS next_step,
     body ->> '$.brief.summary' AS summary,
-    body -> '$.brief.payload' AS payload
-FROM events
+    log.cut(body, value_start, value_end) AS payload
+FROM log.events
 WHERE type = 'offer' AND code = 'ok' AND NOT duplicate;
 
 CREATE VIEW results AS
 SELECT
     handoff, seq, time, author,
-    body -> '$.result' AS result,
+    log.cut(body, value_start, value_end) AS result,
     coalesce((body ->> '$.draft')::BOOLEAN, false) AS draft
-FROM events
+FROM log.events
 WHERE type = 'complete' AND code = 'ok' AND NOT duplicate;
 
 -- What a former holder delivered after it had been fenced out.
@@ -115,8 +121,7 @@ CREATE VIEW late_results AS
 SELECT
     handoff, seq, time, author,
     (body ->> '$.epoch')::BIGINT AS epoch,
-    body -> '$.result' AS result,
+    log.cut(body, value_start, value_end) AS result,
     code
-FROM events
-WHERE type = 'complete' AND code IN ('stale_epoch', 'handoff_closed')
-    AND seq IN (SELECT entry FROM log.fact_said WHERE kind = 'late_result');
+FROM log.events
+WHERE code IN ('stale_epoch', 'handoff_closed') AND value_start IS NOT NULL;

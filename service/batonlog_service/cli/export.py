@@ -12,11 +12,7 @@ from batonlog_service.cli.common import as_agent
 from batonlog_service.cli.files import NEW_FILE, replacing
 from batonlog_service.cli.output import print_json, printable
 from batonlog_service.cli.progress import progress_bar
-from batonlog_service.exporting import (
-    Attachments,
-    document_title,
-    write_export,
-)
+from batonlog_service.exporting import Attachments, document_title, write_export
 from batonlog_service.projector.requests import SignHead
 
 _ABSENT_NAMED_MAX = 20

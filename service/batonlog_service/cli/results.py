@@ -11,9 +11,10 @@ from typing import IO, Any
 import click
 import msgspec
 
+from batonlog import BatonlogError
 from batonlog_projections.answers import Page
 from batonlog_service.auditor import Auditor
-from batonlog_service.cli.common import Command, Failure
+from batonlog_service.cli.common import Command
 from batonlog_service.cli.files import NEW_FILE, replacing
 from batonlog_service.cli.output import json_line, print_table, printable
 from batonlog_service.cli.progress import progress_bar
@@ -22,9 +23,8 @@ from batonlog_service.projector import requests as r
 _FORMATS = ("table", "json", "jsonl", "csv", "parquet")
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")  # noqa: RUF001
 _ROW_GROUP_BYTES = 32 * 2**20
-_decode_rows = msgspec.json.Decoder(list[list[Any]]).decode
 # As a float, a number could be rounded, or out of range.
-_decode_exactly = msgspec.json.Decoder(list[list[Any]], float_hook=msgspec.Raw).decode
+_decode_rows = msgspec.json.Decoder(list[list[Any]], float_hook=msgspec.Raw).decode
 _decode_cells = msgspec.json.Decoder(list[list[msgspec.Raw]]).decode
 
 
@@ -62,7 +62,7 @@ def _csv_cell(value: Any) -> str:
 async def _write_csv(pages: AsyncIterator[Page], file: IO[bytes]) -> None:
     is_first = True
     async for page in pages:
-        rows = [page.columns] * is_first + _decode_exactly(page.rows)
+        rows = [page.columns] * is_first + _decode_rows(page.rows)
         # Quoting all keeps a spreadsheet that splits at semicolons from finding a formula there.
         writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL, lineterminator="\n")
         writer.writerows(map(_csv_cell, row) for row in rows)
@@ -97,7 +97,7 @@ async def _write_parquet(pages: AsyncIterator[Page], file: IO[bytes]) -> None:
                 writer = writer or pq.ParquetWriter(file, tables[0].schema, compression="zstd")
                 writer.write_table(pa.concat_tables(tables))
             except pa.ArrowNotImplementedError as error:
-                raise Failure(f"Parquet can't hold a column; cast it: {error}") from None
+                raise BatonlogError(f"Parquet can't hold a column; cast it: {error}") from None
             tables = []
     assert writer is not None
     writer.close()

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from batonlog import Agent
+from batonlog import Agent, BatonlogError
 from batonlog_service.auditor import Auditor
-from batonlog_service.cli.common import Failure, as_agent
+from batonlog_service.cli.common import as_agent
 from batonlog_service.cli.files import NEW_FILE, replacing
 from batonlog_service.cli.output import printable
 from batonlog_service.cli.progress import progress_bar
@@ -20,7 +20,7 @@ def _query(context: click.Context, _: object, given: str) -> str:
     try:
         return sys.stdin.buffer.read().decode("utf-8-sig") if given == "-" else given
     except UnicodeDecodeError as error:
-        raise Failure(f"the query is not UTF-8: {error}") from None
+        raise BatonlogError(f"the query is not UTF-8: {error}") from None
 
 
 @click.command()

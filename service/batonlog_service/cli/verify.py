@@ -19,11 +19,7 @@ from batonlog_service.cli.export import warn_of_absent
 from batonlog_service.cli.files import OLD_FILE
 from batonlog_service.cli.output import print_json
 from batonlog_service.cli.progress import progress_bar
-from batonlog_service.exporting import (
-    Attachments,
-    check_export,
-    live_records,
-)
+from batonlog_service.exporting import Attachments, check_export, live_records
 from batonlog_service.projector.requests import SignHead
 
 _ANCHOR_BYTES_MAX = 4096

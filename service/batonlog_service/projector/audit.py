@@ -86,7 +86,8 @@ class Auditing:
 
     async def _approach(self, seq: int, seconds: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._follower.reach(seq), min(seconds, _WAIT_SECONDS_MAX))
+            async with asyncio.timeout(min(seconds, _WAIT_SECONDS_MAX)):
+                await self._follower.reach(seq)
 
     async def _catch_up(self, seq: int) -> None:
         try:
@@ -117,10 +118,9 @@ def _answer(db: DuckDBPyConnection, request: r.Request, last_seq: int) -> Any:
             params = question.bound(request.params)
             return sandbox.whole_answer(db, question.limited(request.limit), params)
         case r.Why():
-            return _why(db, request, last_seq)
+            return _why(db, request)
         case r.ShowAt(at=datetime() as time):
-            seq = recall.seq_at(db, round(time.timestamp() * 1000))
-            return recall.handoff_at(db, request.handoff, seq)
+            return recall.handoff_at(db, request.handoff, recall.seq_at(db, time))
         case r.ShowAt(at=int() as seq):
             if seq > last_seq:
                 raise Refusal("invalid_query", f"the ledger ends at event {last_seq}")
@@ -128,11 +128,11 @@ def _answer(db: DuckDBPyConnection, request: r.Request, last_seq: int) -> Any:
     return described_tables(db)
 
 
-def _why(db: DuckDBPyConnection, request: r.Why, last_seq: int) -> Graph:
+def _why(db: DuckDBPyConnection, request: r.Why) -> Graph:
     if request.handoff is None:
         return why.why_event(db, request.seq or 0)
     if request.effect is not None:
         return why.why_effect(db, request.handoff, request.effect)
     if request.claim is not None:
-        return why.why_claim(db, request.handoff, request.claim, last_seq)
+        return why.why_claim(db, request.handoff, request.claim)
     return why.why_result(db, request.handoff)

@@ -66,7 +66,7 @@ class Cursors:
         self._open[name] = self._open.pop(name)
         try:
             page = await self._watchdog.run(cursor.db, lambda: next(cursor.pages), seconds)
-        except Refusal:
+        except Exception:
             self.close(name)
             raise
         page.projector, page.cursor, page.number = self._projector, name, cursor.page.number + 1

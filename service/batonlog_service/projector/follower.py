@@ -14,7 +14,7 @@ import duckdb
 from batonlog_events.ledger import Head, LedgerDamaged, content_size, read_record
 from batonlog_events.limits import MIB
 from batonlog_events.verdict import Refusal
-from batonlog_projections.database import Outdated, Projections
+from batonlog_projections.database import ROW_GROUP_ROWS, Outdated, Projections
 from batonlog_projections.rows import Rows
 from batonlog_service.aggregator.integrity import damaged, has_record
 from batonlog_service.broker.jetstream import JetStream
@@ -23,7 +23,8 @@ from batonlog_service.workspace import Fatal
 
 log = logging.getLogger("batonlog")
 
-_COMMIT_EVENTS = 16_000
+# A handoff takes two events or more, so its tables fill a row group too.
+_COMMIT_EVENTS = 3 * ROW_GROUP_ROWS
 _COMMIT_BYTES = 48 * MIB
 # A commit must fit DuckDB's memory, and a byte that is not UTF-8 becomes three.
 _COMMITS_IN_MEMORY = 8
@@ -69,7 +70,9 @@ class Follower:
                 if data is None:
                     raise Refusal("query_failed", f"the ledger has no record {number}")
                 found.append(data)
-                size += len(data)
+                # Large records after small ones must not make a huge answer.
+                if (size := size + len(data)) > 4 * _EXPORT_BYTES:
+                    break
             at_once = min(2 * at_once, _EXPORT_RECORDS_AT_ONCE)
         return found
 
@@ -88,14 +91,13 @@ class Follower:
             self._restart = True
         # Until here the file may have been that of another ledger, as after a restore.
         self._checked = True
-        async with self._committed:
-            self._committed.notify_all()
         while True:
             if self._restart:
                 await self.make_way(Refusal("behind", "the projections are being rebuilt"))
                 await self._in_turn(self.projections.close)
                 Projections.delete(self._path)
                 self.projections, self._restart = self._open(), False
+            await self._tell_waiters()
             try:
                 await self._follow()
             except LedgerDamaged as error:
@@ -177,9 +179,12 @@ class Follower:
     async def _commit(self, rows: Rows, head: Head) -> None:
         tables = rows.tables()
         await self._write(lambda: self.projections.commit(tables, head))
+        await self._tell_waiters()
+        await self._write(self.projections.checkpoint_if_due)
+
+    async def _tell_waiters(self) -> None:
         async with self._committed:
             self._committed.notify_all()
-        await self._write(self.projections.checkpoint_if_due)
 
     def _in_turn(self, step: Callable[[], None]) -> Awaitable[None]:
         """One thread does all writing, so the file is never closed under a commit."""

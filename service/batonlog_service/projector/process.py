@@ -4,13 +4,12 @@ import asyncio
 import logging
 import signal
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import msgspec
-from faststream.nats import NatsBroker, NatsMessage
-from faststream.security import BaseSecurity
+import pyarrow as pa
+from faststream.nats import NatsBroker, NatsJWT, NatsMessage
 
 from batonlog.link import Link, NoAnswer, NoResponders, login_options
 from batonlog_events.limits import MIB
@@ -33,22 +32,24 @@ _encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
 
 
 async def run_projector(workspace: Workspace, name: str, on_ready: Callable[[], None]) -> None:
+    # Arrow's own pool gives each commit's memory back, and has it cleared again for the next.
+    pa.set_memory_pool(pa.system_memory_pool())
     link = Link(login := workspace.login())
     await link.open(patience=float("inf"), denial_patience=float("inf"))
     path = workspace.projections_folder / f"{name}.duckdb"
     memory_bytes = workspace.settings.query_memory_mib * MIB
     follower = Follower(JetStream(link), workspace.subjects.ledger_stream, path, memory_bytes)
     options = login_options(login, login.credentials())
-    tls = options.pop("tls")
     broker = NatsBroker(
         login.urls(),
-        security=BaseSecurity(ssl_context=tls) if tls else None,
+        security=NatsJWT(
+            options["user_jwt_cb"], options["signature_cb"], ssl_context=options["tls"]
+        ),
         max_reconnect_attempts=-1,
         reconnect_time_wait=0.1,  # type: ignore[arg-type]
         ping_interval=2,
         error_cb=_note_error,
         logger=None,
-        **options,
     )
     auditing, audits = Auditing(follower, workspace), workspace.subjects.internal(AUDIT_SERVICE)
     _subscribe(broker, link, audits, partial(_serve_or_pass_on, auditing, link, audits))
@@ -60,9 +61,11 @@ async def run_projector(workspace: Workspace, name: str, on_ready: Callable[[], 
     following = asyncio.create_task(follower.run())
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, following.cancel)
     try:
-        with suppress(asyncio.CancelledError):
-            await following
+        await asyncio.wait([following])
+        if not following.cancelled():
+            following.result()
     finally:
+        following.cancel()
         await follower.close()
 
 
