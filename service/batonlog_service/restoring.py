@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -28,7 +28,9 @@ from batonlog_service.endpoints import LOOPBACK
 from batonlog_service.workspace import Fatal, Seeds, Workspace, write_private
 
 _CONNECT_SECONDS = 20.0
-_APPEND_SECONDS = 5.0
+_APPEND_SECONDS, _RETRY_SECONDS = 5.0, 1.0
+# Enough to outlast the election of a new leader.
+_APPEND_ATTEMPTS = 20
 # Under this name `serve` runs its aggregator, which takes the witness over.
 _WITNESS = "aggregator"
 
@@ -169,17 +171,25 @@ async def _upload(blobs: Blobs, document: DocumentAdded, path: Path) -> None:
 
 async def _append(jetstream: JetStream, workspace: Workspace, number: int, data: bytes) -> None:
     subjects, fence = workspace.subjects, {"Nats-Expected-Last-Sequence": str(number - 1)}
-    while True:
+    for _ in range(_APPEND_ATTEMPTS):
         try:
             checked(await jetstream.link.request(subjects.ledger, data, _APPEND_SECONDS, fence))
             return
         except NoAnswer:
-            await asyncio.sleep(0.1)
+            pass
         except BrokerError as error:
             if error.code != WRONG_LAST_SEQUENCE:
                 raise Fatal(f"the broker does not take record {number}: {error}") from None
+        await asyncio.sleep(_RETRY_SECONDS)
         # It may have landed all the same.
-        if (stored := await jetstream.message(subjects.ledger_stream, number)) is not None:
-            if record_hash(stored) != record_hash(data):
-                raise Fatal(f"someone else has written record {number}; is a service running?")
-            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_APPEND_SECONDS):
+                stored = await jetstream.message(subjects.ledger_stream, number)
+            if stored is not None:
+                if record_hash(stored) != record_hash(data):
+                    raise Fatal(f"someone else has written record {number}; is a service running?")
+                return
+    # A broker whose disk is full gives no error, only silence.
+    raise Fatal(
+        f"the broker does not store record {number}; is its disk full? Run this again to go on"
+    )

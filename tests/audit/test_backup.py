@@ -2,19 +2,23 @@
 
 import asyncio
 import json
+import os
 import shutil
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
 from audit_story import DIGEST, command
 from batonlog import Refused
+from batonlog.link import NoAnswer
 from batonlog_projections.catalog import table_guides
 from batonlog_service import restoring
 from batonlog_service.auditor import Auditor
 from batonlog_service.cluster.local import LocalCluster
 from batonlog_service.projector import requests as r
 from batonlog_service.scratch import Service
+from batonlog_service.workspace import Fatal
 from story import BRIEF
 
 CONTENT = Random(1).randbytes(700_000)
@@ -145,6 +149,27 @@ def test_restore_says_what_is_wrong_and_writes_nothing(original, backup, shared,
     for name in ("keys", "agents"):
         shutil.copytree(original.folder / name, tmp_path / name)
     assert command(tmp_path, "restore", export, "--accept-loss").exit_code == 0
+
+
+async def test_a_restore_gives_up_on_a_broker_that_stays_silent(original, monkeypatch):
+    async def unanswered(*request):
+        raise NoAnswer("silence")
+
+    async def never(*wanted):
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(restoring, "_APPEND_SECONDS", 0)
+    monkeypatch.setattr(restoring, "_RETRY_SECONDS", 0)
+    silent = SimpleNamespace(link=SimpleNamespace(request=unanswered), message=never)
+    with pytest.raises(Fatal, match="does not store record 1; is its disk full"):
+        await restoring._append(silent, original.workspace, 1, b"")
+
+
+def test_a_restore_from_a_pipe_is_refused_before_anything_is_written(backup, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    done = command(tmp_path / "new", "restore", str(tmp_path / "pipe"), "--keys", str(backup[0]))
+    assert (done.exit_code, (tmp_path / "new").exists()) == (1, False)
+    assert "must be a regular file" in done.stderr
 
 
 async def test_a_rebuild_gives_the_same_rows_and_ends_running_queries(original):

@@ -8,7 +8,7 @@ from batonlog.credentials import Credentials
 from batonlog.threads import run_loop
 from batonlog_events.ledger import LedgerDamaged
 from batonlog_events.state import ADMIN
-from batonlog_service.cli.common import data_option, exit_with
+from batonlog_service.cli.common import data_option
 from batonlog_service.cli.export import warn_of_absent
 from batonlog_service.cli.files import OLD_FILE
 from batonlog_service.cli.output import printable
@@ -32,16 +32,14 @@ def restore(file: Path, keys: Path | None, accept_loss: bool, data: str | None) 
 
     If the workspace's settings.toml has `urls`, it is written to that cluster.
     """
-
-    def run() -> None:
-        try:
-            _restore(file, Workspace(data), Workspace(keys or data), accept_loss)
-        except LedgerDamaged as fault:
-            raise Fatal(f"can't restore {file} with these keys: {fault}") from None
-        except OSError as error:
-            raise Fatal(f"can't restore {file}: {error}") from None
-
-    exit_with(run)
+    if not file.is_file():
+        raise Fatal(f"can't restore from {file}: it is read twice, so it must be a regular file")
+    try:
+        _restore(file, Workspace(data), Workspace(keys or data), accept_loss)
+    except LedgerDamaged as fault:
+        raise Fatal(f"can't restore {file} with these keys: {fault}") from None
+    except OSError as error:
+        raise Fatal(f"can't restore {file}: {error}") from None
 
 
 def _restore(file: Path, workspace: Workspace, backup: Workspace, accept_loss: bool) -> None:
