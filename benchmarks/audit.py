@@ -1,4 +1,4 @@
-"""The auditor's side of a large ledger: ready questions, `why`, the console, a runaway query.
+"""The auditor's side of a large ledger: questions, `why`, the console, a runaway query, backup.
 
 It fills a workspace through the SDK. With `--data` that workspace is kept, and used again.
 """
@@ -7,20 +7,22 @@ import argparse
 import asyncio
 import json
 import os
+import shutil
 import statistics
 import sys
 import tempfile
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import console
 import uvloop
 
 from batonlog import Refused
-from batonlog_events.protocol import StatusQuery, StatusView
+from batonlog_events.protocol import HandoffView, ShowQuery, StatusQuery, StatusView
 from batonlog_projections.catalog import questions
 from batonlog_service.auditor import Auditor
+from batonlog_service.projector.requests import ShowAt
 from batonlog_service.scratch import Service
 
 QUESTION_MS, WHY_MS = 300, 100
@@ -32,6 +34,8 @@ SCOPE = [{"action": "pay.refund", "object": "order/*"}]
 # In each round, of about 10,000 events: plain handoffs, refund cases, and troubles of each kind.
 PLAIN, REFUNDS, TROUBLES = 2400, 240, 10
 PARAMETERS = {"who-could": {"action": "pay.refund", "object": "order/7"}}
+# Each shape is built at a quarter of its size too, to show how the time grows.
+SMALLER = 4
 RUNAWAYS = {
     "time": "SELECT sum(a.seq * b.seq % 7) FROM events a, events b, range(1000000000)",
     "memory": "SELECT max(length(repeat(range::VARCHAR, 1000000))) FROM range(1000000)",
@@ -114,12 +118,17 @@ class Round:
         await self.each("clerk", "complete", names, "stale_epoch", epoch=5, result="late")
 
 
-async def fill(service, events):
+@asynccontextmanager
+async def everyone(service):
     async with AsyncExitStack() as stack:
-        agents = {
+        yield {
             name: await stack.enter_async_context(service.agent(name, timeout=120))
             for name in ("admin", *AGENTS)
         }
+
+
+async def fill(service, events):
+    async with everyone(service) as agents:
         admin = agents["admin"]
         grants = {
             "desk": {"to": "desk", "may": "delegate"},
@@ -175,6 +184,69 @@ async def ask_all(auditor, repeats):
     }
 
 
+def with_evidence(name):
+    claim = {"id": name, "kind": "observation", "text": "It is so", "sources": [name]}
+    return brief(name, sources=[{"uri": name, "version": 1}], claims=[claim | {"draft": False}])
+
+
+async def large_case(agents, shape, size, repeats):
+    """`size` handoffs below one root, in a chain or side by side. Every tenth has evidence."""
+    batch, root = Round(agents, 0, 1), f"{shape}-{os.urandom(4).hex()}"
+    names = [f"{root}/{index}" for index in range(size)]
+    cited, leaf = set(names[::-10]), names[-1]
+    levels = [[name] for name in names] if shape == "deep" else [names]
+    terms = {"scope": SCOPE, "max_hops": 1000}
+    await batch.hand("desk", "payer", [root], **terms)
+    terms["brief"] = lambda name: with_evidence(name) if name in cited else brief(name)
+    for [parent, *_], level in zip([[root], *levels], levels, strict=False):
+        await batch.hand("payer", "payer", level, parent=parent, parent_epoch=1, **terms)
+    effect = {"epoch": 1, "key": "refund", "action": "pay.refund", "object": "order/1", "args": 1}
+    asked = await batch.each("payer", "effect", [leaf], "approval_required", **effect)
+    await batch.each("boss", "approve", [leaf], key="refund", digest=asked[leaf].digest)
+    await batch.each("payer", "effect", [leaf], **effect)
+    done = await batch.each("payer", "effect_result", [leaf], key="refund", status="done")
+    admin, all_open = agents["admin"], done[leaf].seq
+    auditor = Auditor(admin)
+
+    async def medians(calls):
+        return {name: (await timed(call, repeats))["median_ms"] for name, call in calls.items()}
+
+    def show(name):
+        return lambda: admin.query(ShowQuery(name), HandoffView)
+
+    def show_at(name):
+        return lambda: auditor.ask(ShowAt(name, all_open), HandoffView)
+
+    times = await medians({"show_open_root": show(root), "show_open_leaf": show(leaf)})
+    for level in reversed([[root], *levels]):
+        await batch.each("payer", "complete", level, epoch=1, result="done")
+    return times | await medians(
+        {
+            "show_closed_root": show(root),
+            "show_closed_leaf": show(leaf),
+            "show_root_at": show_at(root),
+            "show_leaf_at": show_at(leaf),
+            "why_result": lambda: auditor.why(root),
+            "why_effect": lambda: auditor.why(root, effect="refund"),
+            "why_claim": lambda: auditor.why(root, claim=leaf),
+        }
+    )
+
+
+async def large_cases(service, options):
+    """`growth` is the most that any time grew over the size's growth: up to 1 is linear."""
+    report = {}
+    async with everyone(service) as agents:
+        for shape, size in {"deep": options.depth, "wide": options.width}.items():
+            if size >= SMALLER:
+                small = await large_case(agents, shape, size // SMALLER, options.repeats)
+                large = await large_case(agents, shape, size, options.repeats)
+                growth = max(large[name] / small[name] for name in large) / SMALLER
+                report[shape] = {"size": size, "growth": round(growth, 2)}
+                report[shape] |= {"ms": large, "quarter_size_ms": small}
+    return report
+
+
 async def runaway(service, auditor, sql):
     """Handoffs are made one at a time for as long as the query runs."""
     async with service.agent("desk") as desk, service.agent("clerk") as clerk:
@@ -205,12 +277,16 @@ async def runaway(service, auditor, sql):
 
 
 def ledger_commands(service, scratch):
-    seconds = {}
-    for arguments in (["rebuild"], ["export", scratch], ["verify", scratch]):
+    seconds, export = {}, scratch / "export.jsonl"
+    restore = ["restore", export, "--keys", scratch / "keys", "--data", scratch / "restored"]
+    # Before the export, as in a real backup.
+    for folder in ("keys", "agents"):
+        shutil.copytree(service.folder / folder, scratch / "keys" / folder)
+    for arguments in (["rebuild"], ["export", export], ["verify", export], restore):
         started = time.perf_counter()
         service.cli(*map(str, arguments)).check_returncode()
         seconds[f"{arguments[0]}_s"] = round(time.perf_counter() - started, 1)
-    return seconds | {"export_bytes": scratch.stat().st_size}
+    return seconds | {"export_bytes": export.stat().st_size}
 
 
 async def measure(service, options):
@@ -227,10 +303,12 @@ def main():
     parser.add_argument("--events", type=int, default=1_000_000)
     parser.add_argument("--data", type=Path, help="keep the workspace in this folder")
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--depth", type=int, default=1000, help="of the deep case; 0 for none")
+    parser.add_argument("--width", type=int, default=10_000, help="of the wide case; 0 for none")
     switch = {"action": argparse.BooleanOptionalAction, "default": True}
     parser.add_argument("--console", **switch, help="time the console's pages")
     parser.add_argument("--runaway", **switch, help="run two queries into their limits")
-    parser.add_argument("--export", **switch, help="time rebuild, export and verify")
+    parser.add_argument("--export", **switch, help="time rebuild, export, verify and restore")
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory(prefix="batonlog-") as scratch,
@@ -247,7 +325,8 @@ def main():
         pages = console.measure(service, options.repeats) if options.console else None
         report |= uvloop.run(measure(service, options)) | {"console": pages}
         if options.export:
-            report |= ledger_commands(service, Path(scratch, "export.jsonl"))
+            report |= ledger_commands(service, Path(scratch))
+        report |= uvloop.run(large_cases(service, options))
     print(json.dumps(report))
 
 
