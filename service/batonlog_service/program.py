@@ -14,6 +14,7 @@ import msgspec
 
 from batonlog import Fail, Retry, Task
 from batonlog_events.limits import EVENT_BYTES_MAX
+from batonlog_projections.answers import decode_exactly
 
 Output = Literal["auto", "json", "text"]
 
@@ -127,7 +128,7 @@ class Program:
             raise Fail(f"the program's output is not UTF-8 text: {error}") from None
         if self.output != "text":
             try:
-                return msgspec.json.decode(text.strip() or "null")
+                return decode_exactly((text.strip() or "null").encode(), object)
             except (ValueError, RecursionError) as error:
                 if self.output == "json":
                     raise Fail(f"the program's output is not JSON: {error}") from None

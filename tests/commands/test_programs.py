@@ -163,3 +163,14 @@ async def test_offer_from_a_file_that_flags_override(run_offer, ann, bo, tmp_pat
 async def test_a_wrong_offer_is_refused_with_its_cause(run_offer, bo, content, status, cause):
     done = await run_offer("-", "--to", bo.name, input=content)
     assert (done.exit_code, cause in done.stderr) == (status, True), done.stderr
+
+
+async def test_long_numbers_pass_through_commands_unrounded(run_offer, shared, bo, unique):
+    sent, result = "0.12345678901234567890123", "[12345678901234567890.5,null]"
+    flags = ["--to", bo.name, "--goal", "G", "--next-step", "N", "--id", unique("h")]
+    async with working(bo, Program(["echo", result], os.environ, print)):
+        assert (await run_offer(*flags, "--payload", sent, "--wait")).stdout == f"{result}\n"
+    for command in (["show"], ["show", "--json"], ["tail", "--no-follow", "--json", "--handoff"]):
+        arguments = ["--data", str(shared.folder), *command, unique("h")]
+        done = await asyncio.to_thread(CliRunner().invoke, main, arguments)
+        assert sent in done.stdout and result in done.stdout, command

@@ -25,7 +25,10 @@ id_option = click.option("--id", "handoff", help="The handoff's ID; with one, a 
 
 
 def _decoded(text: str, is_toml: bool = False) -> Any:
-    return tomllib.loads(text) if is_toml else json.loads(text, object_pairs_hook=unique_keys)
+    if is_toml:
+        return tomllib.loads(text)
+    # As a float, a long number would be rounded.
+    return json.loads(text, object_pairs_hook=unique_keys, parse_float=msgspec.Raw)
 
 
 def _read(file: IO[bytes]) -> Any:

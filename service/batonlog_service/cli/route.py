@@ -9,8 +9,9 @@ from batonlog import Agent, BatonlogError, Refused, Route
 from batonlog.encoding import converted
 from batonlog.routes import Plan
 from batonlog.task import child_id
+from batonlog_events.protocol import HandoffView, ShowQuery
 from batonlog_events.state import ADMIN, ROUTER
-from batonlog_service.cli.common import as_agent, json_option
+from batonlog_service.cli.common import as_agent, json_option, query_exactly
 from batonlog_service.cli.files import OLD_FILE
 from batonlog_service.cli.offer import JsonValue, id_option, send_offer, wait_option
 from batonlog_service.cli.output import print_json, print_table, printable
@@ -69,7 +70,7 @@ async def show(me: Agent, handoff: str, as_json: bool) -> None:
     for step in converted(payload, Plan).route.steps:
         row = {"step": step.name, "handoff": (child := child_id(handoff, step.name))}
         try:
-            view = await me.show(child)
+            view = await query_exactly(me, ShowQuery(child), HandoffView)
             row |= {"state": view.state, "recipient": view.recipient}
             row |= {"responsible": view.responsible, "reason": view.reason, "result": view.result}
         except Refused as refused:

@@ -8,7 +8,7 @@ from msgspec.structs import force_setattr
 from batonlog import Agent
 from batonlog_events.protocol import HandoffView, ShowQuery
 from batonlog_service.auditor import Auditor
-from batonlog_service.cli.common import as_agent, json_option
+from batonlog_service.cli.common import as_agent, json_option, query_exactly
 from batonlog_service.cli.output import (
     cell,
     print_fields,
@@ -44,7 +44,7 @@ def _moment(context: click.Context, _: object, text: str | None) -> int | dateti
 async def show(me: Agent, handoff: str, at: int | datetime | None, as_json: bool) -> None:
     """Show a handoff: who is responsible, its brief with all evidence, and its result."""
     if at is None:
-        view = await me.query(ShowQuery(handoff), HandoffView)
+        view = await query_exactly(me, ShowQuery(handoff), HandoffView)
     else:
         view = await Auditor(me).ask(ShowAt(handoff, at), HandoffView)
     if as_json:

@@ -6,9 +6,9 @@ from contextlib import aclosing
 from typing import Any
 
 import click
-import msgspec
 
 from batonlog import Agent, Refused
+from batonlog_projections.answers import decode_exactly
 from batonlog_service.auditor import Auditor
 from batonlog_service.cli.common import as_agent, json_option
 from batonlog_service.cli.output import cell, json_line
@@ -63,7 +63,7 @@ async def tail(
                 request = r.Sql(query, chosen | {"after": after, "last": last}, "json")
                 async with aclosing(auditor.pages(request)) as pages:
                     async for page in pages:
-                        for row in msgspec.json.decode(page.rows):
+                        for row in decode_exactly(page.rows, list[list[Any]]):
                             event = dict(zip(page.columns, row, strict=True))
                             sys.stdout.buffer.write((json_line if as_json else _line)(event))
                             after = event["seq"]
