@@ -1,6 +1,5 @@
 """The DuckDB file. Rows and the head that they reach are committed together."""
 
-import time
 from contextlib import suppress
 from hashlib import sha256
 from importlib.resources import files
@@ -20,14 +19,15 @@ from batonlog_projections.rows import SCHEMAS
 
 # These make the tables and views that auditors use, in this order.
 _DEFINITIONS = ("handoffs", "rights", "evidence", "effects")
-# These bound what a killed projector must project again.
+# A checkpoint ends each table's row group. So this bounds both what a killed projector must
+# project again, and the memory that a query needs for one group of large events.
 _CHECKPOINT_BYTES = 64 * MIB
-_CHECKPOINT_SECONDS = 60
+_CHECKPOINTS_IN_MEMORY = 16
+# A quiet ledger has a record for each event, and there reading takes longer than writing.
+_CHECKPOINT_RECORDS = 16_000
 MEMORY_BYTES = 1024 * MIB
 # DuckDB takes a commit of this many rows or more as it is. A smaller one it copies once more.
 ROW_GROUP_ROWS = 16_384
-# How many merges of small or thinned-out row groups a table gets when it is tidied.
-_MERGES_MAX = 4
 # A large sort may spill this many times the memory to disk.
 _SPILL_FACTOR = 8
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
@@ -36,7 +36,14 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "python_enable_replacements": False,
     # DuckDB's own checkpoints would compress the same last rows again and again.
     "checkpoint_threshold": "1TB",
+    # It would merge row groups by their counts alone, and run out of memory on large events.
+    "max_vacuum_tasks": 0,
 }
+# Only this table has rows deleted, and `estimated_size` counts them too.
+_OPEN_IS_SPARSE = f"""
+SELECT estimated_size > 2 * (SELECT count(*) FROM log.open_handoffs) + {ROW_GROUP_ROWS}
+FROM duckdb_tables() WHERE table_name = 'open_handoffs'
+"""
 
 
 def sql_file(name: str) -> str:
@@ -87,7 +94,7 @@ class Projections:
             self.db.execute("USE batonlog")
             self.db.execute(
                 "SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false;"
-                "SET allowed_configs = ['max_vacuum_tasks']; SET lock_configuration = true"
+                "SET lock_configuration = true"
             )
             if not self.db.execute("FROM duckdb_tables()").fetchall():
                 self._create(definitions, layout)
@@ -98,7 +105,8 @@ class Projections:
             self.db.close()
             raise
         self.head = msgspec.msgpack.decode(head, type=Head)
-        self._unwritten_bytes, self._tidied_at = 0, time.monotonic()
+        self._unwritten_bytes, self._written = 0, self.head
+        self._checkpoint_bytes = min(_CHECKPOINT_BYTES, memory_bytes // _CHECKPOINTS_IN_MEMORY)
 
     @staticmethod
     def delete(path: Path) -> None:
@@ -135,19 +143,18 @@ class Projections:
         self._unwritten_bytes += sum(table.nbytes for table in tables.values())
 
     def checkpoint_if_due(self) -> None:
-        if time.monotonic() - self._tidied_at > _CHECKPOINT_SECONDS:
-            self.checkpoint(tidy=True)
-        elif self._unwritten_bytes > _CHECKPOINT_BYTES:
+        records = self.head.number - self._written.number
+        if self._unwritten_bytes > self._checkpoint_bytes or records > _CHECKPOINT_RECORDS:
             self.checkpoint()
 
-    def checkpoint(self, tidy: bool = False) -> None:
-        """Each one starts new row groups. To merge them, it must compress their rows again."""
+    def checkpoint(self) -> None:
         # If a query is in the way, the next commit tries again.
         with self.cursor() as db, suppress(duckdb.TransactionException):
-            db.execute(f"SET max_vacuum_tasks = {_MERGES_MAX if tidy else 0}; CHECKPOINT")
-            self._unwritten_bytes = 0
-            if tidy:
-                self._tidied_at = time.monotonic()
+            [(is_sparse,)] = db.execute(_OPEN_IS_SPARSE).fetchall()
+            if is_sparse:
+                db.execute("CREATE OR REPLACE TABLE log.open_handoffs AS FROM log.open_handoffs")
+            db.execute("CHECKPOINT")
+            self._unwritten_bytes, self._written = 0, self.head
 
     def _create(self, definitions: str, layout: str) -> None:
         with self.cursor() as db:

@@ -131,8 +131,9 @@ class _Lines:
     def next(self) -> bytes | None:
         while line := self._file.readline(_LINE_BYTES_MAX):
             self.number += 1
-            if line := (line if self.number > 1 else line.removeprefix(BOM_UTF8)).rstrip(b"\r\n"):
-                return line
+            line = line if self.number > 1 else line.removeprefix(BOM_UTF8)
+            if line and not line.isspace():
+                return line.rstrip(b"\r\n")
         return None
 
 

@@ -40,16 +40,37 @@ async def test_a_backlog_of_bytes_that_are_no_text_is_projected(tmp_path, monkey
         await opened.close()
 
 
-def test_the_row_groups_that_checkpoints_start_are_merged_in_time(tmp_path, monkeypatch):
-    story, tables = Story(), Projected(tmp_path)
+def test_row_groups_stay_apart_so_that_large_events_never_fill_the_memory(tmp_path):
+    story = Story()
+    for version in range(4):
+        story.ok("admin", "source", uri="policy", version=version)
+        Projected(tmp_path, story).projections.close()
+    sql = "SELECT count(DISTINCT row_group_id) FROM pragma_storage_info('log.events')"
+    assert Projected(tmp_path).projections.db.execute(sql).fetchall() == [(4,)]
 
-    def groups_after_a_commit():
-        story.ok("admin", "source", uri="policy", version=story.head.seq)
+
+def test_many_small_records_bring_a_checkpoint_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(database, "_CHECKPOINT_RECORDS", 3)
+    story, tables, written = Story("ann", "bo"), Projected(tmp_path), []
+    for name in ("cy", "di"):
         tables.follow(story).projections.checkpoint_if_due()
-        sql = "SELECT count(DISTINCT row_group_id) FROM pragma_storage_info('log.events')"
-        return tables.projections.db.execute(sql).fetchall()[0][0]
+        sql = "SELECT bool_and(persistent) FROM pragma_storage_info('log.events')"
+        written += tables.projections.db.execute(sql).fetchall()
+        story.register(name)
+    assert written == [(False,), (True,)]
 
-    monkeypatch.setattr(database, "_CHECKPOINT_BYTES", 0)
-    assert [groups_after_a_commit() for _ in range(4)] == [1, 2, 3, 4]
-    monkeypatch.setattr(database, "_CHECKPOINT_SECONDS", -1)
-    assert groups_after_a_commit() <= 2
+
+def test_closed_handoffs_leave_no_growing_gaps_among_the_open(tmp_path):
+    story = Story("ann")
+    story.hand("ann", "ann")
+    tables = Projected(tmp_path, story)
+    db = tables.projections.db
+    db.execute(
+        "INSERT INTO log.open_handoffs (id) FROM range(20000);"
+        "DELETE FROM log.open_handoffs WHERE id NOT IN ('h', '19999')"
+    )
+    tables.projections.checkpoint()
+    sql = "SELECT estimated_size FROM duckdb_tables() WHERE table_name = 'open_handoffs'"
+    assert db.execute(sql).fetchall() == [(2,)]
+    story.ok("ann", "complete", handoff="h", epoch=1, result=1)
+    assert tables.follow(story).sql("SELECT state FROM handoffs WHERE id = 'h'") == [["completed"]]

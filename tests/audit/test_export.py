@@ -234,7 +234,7 @@ def test_anchors(story, lines, verify, tmp_path):
 
 def test_a_file_as_windows_saves_it(lines, verify):
     assert (
-        verify([b"\xef\xbb\xbf", *(line[:-1] + b"\r\n" for line in lines), b"\r\n"]).exit_code == 0
+        verify([b"\xef\xbb\xbf", *(line[:-1] + b"\r\n" for line in lines), b" \r\n"]).exit_code == 0
     )
     assert "UTF-8" in verify([b"".join(lines).decode().encode("utf-16")]).output
     assert "upgrade batonlog" in verify([b'{"batonlog_export":2}\n']).output
