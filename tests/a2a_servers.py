@@ -25,6 +25,8 @@ from batonlog_service.doors.tokens import Tokens
 @asynccontextmanager
 async def serving(app_for):
     listening = socket.create_server(("127.0.0.1", 0))
+    # Unlike uvloop, asyncio does not set this for such a socket, and each answer would lag.
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     url = f"http://127.0.0.1:{listening.getsockname()[1]}/"
     config = uvicorn.Config(app_for(url), log_config=None, timeout_graceful_shutdown=1)
     server = uvicorn.Server(config)

@@ -13,13 +13,17 @@ from a2a import types as a2a
 from a2a.types import TaskState
 from a2a.utils import errors
 from click.testing import CliRunner
+from google.protobuf import json_format
 from google.protobuf.json_format import MessageToDict
 
-from batonlog import Decline, Fail
+from batonlog import Decline, Fail, Unreachable
 from batonlog.a2a import parts
+from batonlog.errors import refusal
 from batonlog.local_service import BATONLOG
 from batonlog_service.a2a.card import read_card
+from batonlog_service.a2a.requests import a2a_error
 from batonlog_service.cli import main
+from batonlog_service.doors.tokens import Tokens
 from door_contract import OfferContract
 from waiting import eventually
 from working import brief, exit_status, process, working
@@ -105,6 +109,7 @@ async def test_questions_and_their_history(client, recipient):
     assert [parts.text_of(message) for message in task.history] == told
     recent = await client.get_task(a2a.GetTaskRequest(id=task.id, history_length=2))
     assert [parts.text_of(message) for message in recent.history] == told[-2:]
+    assert not (await client.get_task(a2a.GetTaskRequest(id=task.id, history_length=0))).history
     with pytest.raises(errors.UnsupportedOperationError, match="handoff_closed"):
         await send(client, "L", taskId=task.id)
     with pytest.raises(errors.TaskNotCancelableError):
@@ -220,6 +225,27 @@ async def test_a_caller_that_leaves_stops_only_the_waiting(client, recipient):
     assert [item.state for item in await recipient.inbox()] == ["offered"]
 
 
+@pytest.mark.parametrize("streaming", [False, True])
+async def test_a_token_revoked_meanwhile_gets_no_result(shared, url, sender, recipient, streaming):
+    def revoke(task):
+        Tokens(shared.workspace).revoke(token)
+        return "Secret"
+
+    async with (
+        calling(url, token := token_of(shared, sender), streaming) as client,
+        working(recipient, revoke),
+    ):
+        with pytest.raises(errors.InvalidParamsError, match="is revoked"):
+            async for event in client.send_message(request("Work")):
+                assert not event.HasField("artifact_update")
+
+
+def test_what_is_not_the_callers_fault_is_an_internal_error_without_our_details():
+    for error in (refusal("slow_down", "full"), Unreachable("/srv/keys"), KeyError("/srv/keys")):
+        told = a2a_error(error)
+        assert isinstance(told, errors.InternalError) and "/srv" not in told.message
+
+
 @pytest.mark.parametrize(
     "value",
     [
@@ -265,6 +291,10 @@ def test_unsafe_settings_are_refused(tmp_path):
         assert (done.exit_code, cause in done.output) == (2, True), done.output
 
 
+def test_protobuf_still_has_the_pattern_that_the_server_replaces():
+    assert json_format._UNPAIRED_SURROGATE_PATTERN.search("\ud83d")
+
+
 async def test_the_command_serves_a_role_with_its_own_card(shared, sender, cast, unique, tmp_path):
     member = await cast("member", roles=[role := unique("desk")])
     (card := tmp_path / "card.json").write_text('{"defaultInputModes": ["text/plain"]}')
@@ -276,5 +306,14 @@ async def test_the_command_serves_a_role_with_its_own_card(shared, sender, cast,
             assert (await send(client, "Who am I?")).artifacts[0].parts[0].text == sender.name
             with pytest.raises(errors.ContentTypeNotSupportedError):
                 await send(client, FILE | {"mediaType": "image/png"})
-        server.terminate()
+        async with httpx.AsyncClient(headers={"A2A-Version": "1.0"}, timeout=60) as http:
+            call = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage"}
+            text = json.dumps(call | {"params": MessageToDict(request("\U0001f600"))})
+            headers = {"Content-Type": "application/json"}
+            halved = await http.post(url, content=text.replace(r"\ude00", ""), headers=headers)
+            assert "Unpaired surrogate" in halved.text
+            blocked = asyncio.create_task(http.post(url, content=text, headers=headers))
+            await eventually(member.inbox)
+            server.terminate()
+            assert (await blocked).status_code == 503
         assert await exit_status(server) == 0

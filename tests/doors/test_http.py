@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,11 +15,13 @@ import pytest
 
 from batonlog_events.limits import EVENT_BYTES_MAX
 from batonlog_service.doors import calls
+from batonlog_service.doors.gateway import Gateway
 from batonlog_service.doors.http import journal
 from batonlog_service.doors.http.problems import problem as as_problem
 from batonlog_service.doors.http.shapes import STREAMS_PER_AGENT_MAX
 from batonlog_service.doors.tokens import Tokens
 from batonlog_service.registry import rotate_key
+from batonlog_service.workspace import Workspace
 from door_contract import EventContract
 from waiting import eventually
 
@@ -49,18 +52,8 @@ async def client_of(shared):
 
 
 @pytest.fixture
-async def lead(cast):
-    return await cast("lead")
-
-
-@pytest.fixture
-async def writer(cast):
-    return await cast("writer")
-
-
-@pytest.fixture
-def offer(writer, unique):
-    return {"type": "offer", "handoff": unique("report"), "to": writer.name, "brief": BRIEF}
+def offer(bo, unique):
+    return {"type": "offer", "handoff": unique("report"), "to": bo.name, "brief": BRIEF}
 
 
 def problem(response):
@@ -85,8 +78,8 @@ class TestHttp(EventContract):
         return send
 
 
-async def test_the_idempotency_key_is_the_events_id(lead, offer, client_of):
-    http = client_of(lead)
+async def test_the_idempotency_key_is_the_events_id(ann, offer, client_of):
+    http = client_of(ann)
 
     def post(event, key):
         return http.post("/events", json=event, headers={"Idempotency-Key": key})
@@ -94,18 +87,18 @@ async def test_the_idempotency_key_is_the_events_id(lead, offer, client_of):
     first = (await post(offer, r'"a \"key\""')).json()
     assert (first["id"], first["outcome"], first["duplicate"]) == ('a "key"', "applied", False)
     assert (await post(offer, 'a "key"')).json() == first | {"duplicate": True}
-    assert (await lead.publish(offer | {"id": 'a "key"'})).duplicate
+    assert (await ann.publish(offer | {"id": 'a "key"'})).duplicate
 
     other = await post(offer | {"brief": BRIEF | {"goal": "Another"}}, 'a "key"')
     assert problem(other) == (422, "id_conflict") and other.json()["differs"] == ["brief.goal"]
-    assert problem(await post(offer | {"to": lead.name}, "new")) == (409, "handoff_conflict")
+    assert problem(await post(offer | {"to": ann.name}, "new")) == (409, "handoff_conflict")
     assert problem(await post(offer | {"id": "one"}, "two")) == (400, "invalid_request")
     for key in ("", '""', '"open', "k" * 257):
         assert problem(await post(offer, key)) == (400, "invalid_request")
 
 
-async def test_errors_are_problems(lead, offer, client_of):
-    http = client_of(lead)
+async def test_errors_are_problems(ann, offer, client_of):
+    http = client_of(ann)
 
     async def endless():
         for _ in range(40):
@@ -115,10 +108,10 @@ async def test_errors_are_problems(lead, offer, client_of):
         await http.get("/inbox", headers={"Authorization": ""}),
         await http.get("/inbox", headers={"Authorization": "Bearer wrong"}),
         await http.post("/events", content=b'{"type":'),
-        await http.post("/events", content=b"[" * 5000),
+        await http.post("/events", content=b"[" * 5000 + b"]" * 5000),
         await http.post("/events", content=json.dumps(offer).encode("utf-16")),
         await http.post("/events", json=offer | {"colour": "red"}),
-        await http.post("/events", json={"type": "revoke", "name": lead.name}),
+        await http.post("/events", json={"type": "revoke", "name": ann.name}),
         await http.post("/events", content=b" " * (EVENT_BYTES_MAX + 100)),
         await http.post("/events", content=endless()),
         await http.post("/batches", json=[{}] * 1001),
@@ -144,8 +137,8 @@ async def test_errors_are_problems(lead, offer, client_of):
     assert answers[0].headers["www-authenticate"] == "Bearer"
 
 
-async def test_a_saved_file_and_the_largest_event_get_through(lead, offer, client_of):
-    http, text = client_of(lead), json.dumps(offer, indent=2).replace("\n", "\r\n")
+async def test_a_saved_file_and_the_largest_event_get_through(ann, offer, client_of):
+    http, text = client_of(ann), json.dumps(offer, indent=2).replace("\n", "\r\n")
     saved = codecs.BOM_UTF8 + text.encode() + b"\r\n"
     assert (await http.post("/events", content=saved)).json()["outcome"] == "applied"
 
@@ -156,20 +149,34 @@ async def test_a_saved_file_and_the_largest_event_get_through(lead, offer, clien
     assert len((await http.get(f"/handoffs/{large['handoff']}")).json()["brief"]["payload"]) == room
 
 
-async def test_any_text_is_a_handoffs_id(lead, writer, cast, client_of, unique):
-    http, stranger = client_of(writer), client_of(await cast("stranger"))
+async def test_a_handoff_is_read_with_every_digit(ann, offer, client_of):
+    http, digits = client_of(ann), "0.12345678901234567890123"
+    event = json.dumps(offer | {"brief": BRIEF | {"payload": "N"}}).replace('"N"', digits)
+    await http.post("/events", content=event)
+    assert f'"payload":{digits}' in (await http.get(f"/handoffs/{offer['handoff']}")).text
+
+
+async def test_a_gateway_reaches_the_broker_that_its_process_was_given(shared, tmp_path):
+    shutil.copytree(shared.workspace.creds_path("admin").parent, tmp_path / "agents")
+    gateway = Gateway(Workspace(tmp_path, shared.running.urls[0]), via="http")
+    assert await (await gateway.agent("admin")).sql("SELECT 1 AS one") == [{"one": 1}]
+    await gateway.close()
+
+
+async def test_any_text_is_a_handoffs_id(ann, bo, cast, client_of, unique):
+    http, stranger = client_of(bo), client_of(await cast("stranger"))
     for name in (unique("a/b?c#d %2F"), unique("Grüße\n✓") + "\n", unique("/x") + "/"):
-        await lead.offer(writer.name, BRIEF, id=name)
+        await ann.offer(bo.name, BRIEF, id=name)
         path = f"/handoffs/{quote(name, safe='')}"
         assert (await http.get(path)).json()["id"] == name
         assert problem(await stranger.get(path)) == (404, "unknown_handoff")
 
 
-async def test_a_batch_is_decided_in_order(lead, offer, client_of):
+async def test_a_batch_is_decided_in_order(ann, offer, client_of):
     on = {"handoff": offer["handoff"]}
-    events = [offer | {"to": lead.name}, {"type": "accept", **on}, 7]
+    events = [offer | {"to": ann.name}, {"type": "accept", **on}, 7]
     events.append({"type": "complete", **on, "epoch": 1, "result": "done"})
-    verdicts = (await client_of(lead).post("/batches", json=events)).json()
+    verdicts = (await client_of(ann).post("/batches", json=events)).json()
     assert [verdict["code"] for verdict in verdicts] == ["ok", "ok", "invalid_event", "ok"]
     assert verdicts[1]["tasks"][0]["brief"]["goal"] == "A report"
 
@@ -181,31 +188,31 @@ async def test_an_auditor_can_ask_sql(cast, client_of):
     assert (answer["columns"], answer["rows"]) == (["one"], [[1]])
 
 
-async def test_long_polls_answer_when_there_is_news(lead, writer, offer, client_of):
-    sending, working, handoff = client_of(lead), client_of(writer), offer["handoff"]
+async def test_long_polls_answer_when_there_is_news(ann, bo, offer, client_of):
+    sending, working, handoff = client_of(ann), client_of(bo), offer["handoff"]
     assert (await working.get("/inbox?wait=0.05")).json() == []
     polling = asyncio.create_task(working.get("/inbox?wait=100"))
-    await lead.apply(offer)
+    await ann.apply(offer)
     assert [item["handoff"] for item in (await polling).json()] == [handoff]
 
     known = {"If-None-Match": (await polling).headers["etag"]}
     assert (await working.get("/inbox?wait=0.05", headers=known)).status_code == 304
     polling = asyncio.create_task(working.get("/inbox?wait=100", headers=known))
     ending = asyncio.create_task(sending.get(f"/handoffs/{handoff}?wait=100"))
-    await writer.apply({"type": "accept", "handoff": handoff})
+    await bo.apply({"type": "accept", "handoff": handoff})
     assert [item["kind"] for item in (await polling).json()] == ["held"]
 
     assert (await sending.get(f"/handoffs/{handoff}?wait=0.05")).json()["state"] == "accepted"
-    await writer.apply({"type": "complete", "handoff": handoff, "epoch": 1, "result": 7})
+    await bo.apply({"type": "complete", "handoff": handoff, "epoch": 1, "result": 7})
     assert (await ending).json()["result"] == 7
 
 
-async def test_a_long_poll_tells_a_revoked_token_nothing(shared, lead, writer, offer, client_of):
-    http = client_of(writer)
+async def test_a_long_poll_tells_a_revoked_token_nothing(shared, ann, bo, offer, client_of):
+    http = client_of(bo)
     polling = asyncio.create_task(http.get("/inbox?wait=100"))
     assert (await http.get("/inbox")).status_code == 200
     Tokens(shared.workspace).revoke(http.secret)
-    await lead.apply(offer)
+    await ann.apply(offer)
     assert problem(await polling) == (401, "bad_token")
 
 
@@ -237,13 +244,13 @@ async def listening(http, last=None, **params):
         yield (await anext(events))["id"], take
 
 
-async def test_a_stream_resumes_anywhere_with_no_gap_or_repeat(lead, writer, client_of, unique):
-    http, names = client_of(writer), [unique(f"report-{n}") for n in range(6)]
+async def test_a_stream_resumes_anywhere_with_no_gap_or_repeat(ann, bo, client_of, unique):
+    http, names = client_of(bo), [unique(f"report-{n}") for n in range(6)]
     async with listening(http) as (start, take):
         # Sent together, so that several moves share a record.
-        await asyncio.gather(*(lead.offer(writer.name, BRIEF, id=name) for name in names))
-        await lead.offer(lead.name, BRIEF)
-        await writer.apply({"type": "accept", "max": 6})
+        await asyncio.gather(*(ann.offer(bo.name, BRIEF, id=name) for name in names))
+        await ann.offer(ann.name, BRIEF)
+        await bo.apply({"type": "accept", "max": 6})
         live = await take(12)
         async with listening(http, live[2]["id"]) as (_, take_again):
             assert await take_again(9) == live[3:]
@@ -251,7 +258,7 @@ async def test_a_stream_resumes_anywhere_with_no_gap_or_repeat(lead, writer, cli
         (name, state) for state in ("offered", "accepted") for name in names
     ]
 
-    await writer.apply({"type": "complete", "handoff": names[0], "epoch": 1, "result": 1})
+    await bo.apply({"type": "complete", "handoff": names[0], "epoch": 1, "result": 1})
     for sent, last in enumerate([start, *(event["id"] for event in live)]):
         async with listening(http, last, after="0") as (_, take):
             *missed, ending = await take(13 - sent)
@@ -291,14 +298,14 @@ async def test_crashes_cost_a_stream_nothing_and_a_late_accept_its_go(own, clien
             assert (await take(1))[0]["code"] == "unavailable"
 
 
-async def test_a_token_outlives_its_agents_key(shared, lead, offer, cast, client_of):
-    http = client_of(lead)
+async def test_a_token_outlives_its_agents_key(shared, ann, offer, cast, client_of):
+    http = client_of(ann)
     assert (await http.get("/inbox")).status_code == 200
-    await rotate_key(await cast("admin"), shared.workspace, lead.name)
+    await rotate_key(await cast("admin"), shared.workspace, ann.name)
     assert (await http.post("/events", json=offer)).json()["outcome"] == "applied"
 
 
-async def test_a_follower_that_is_behind_joins_the_others(shared, lead, monkeypatch):
+async def test_a_follower_that_is_behind_joins_the_others(shared, ann, monkeypatch):
     monkeypatch.setattr(journal, "_PAGES_KEPT", 2)
     ledger, first, second = journal.Journal(shared.workspace), [], []
     start = await ledger.head()
@@ -312,7 +319,7 @@ async def test_a_follower_that_is_behind_joins_the_others(shared, lead, monkeypa
     for numbers in (first, second):
         following.append(asyncio.create_task(follow(numbers)))
         for _ in range(6):
-            await lead.offer(lead.name, BRIEF)
+            await ann.offer(ann.name, BRIEF)
     head = await ledger.head()
     await eventually(lambda: head in first and head in second)
     for task in following:
@@ -323,28 +330,28 @@ async def test_a_follower_that_is_behind_joins_the_others(shared, lead, monkeypa
         assert numbers == list(range(start + 1, numbers[-1] + 1))
 
 
-async def test_a_stream_has_offers_to_ones_own_roles_only(lead, cast, client_of, unique):
+async def test_a_stream_has_offers_to_ones_own_roles_only(ann, cast, client_of, unique):
     member = await cast("member", roles=[unique("mine")])
     await cast("other", roles=[unique("theirs")])
     async with listening(client_of(member)) as (_, take):
-        await lead.offer(f"role:{unique('theirs')}", BRIEF)
-        mine = await lead.offer(f"role:{unique('mine')}", BRIEF)
+        await ann.offer(f"role:{unique('theirs')}", BRIEF)
+        mine = await ann.offer(f"role:{unique('mine')}", BRIEF)
         assert (await take(1))[0]["handoff"] == mine.id
 
 
-async def test_a_revocation_ends_a_stream(shared, lead, writer, offer, cast, client_of):
-    one, other = client_of(writer), client_of(writer)
+async def test_a_revocation_ends_a_stream(shared, ann, bo, offer, cast, client_of):
+    one, other = client_of(bo), client_of(bo)
     async with listening(one) as (_, take_one), listening(other) as (_, take_other):
         Tokens(shared.workspace).revoke(one.secret)
-        await lead.apply(offer)
+        await ann.apply(offer)
         assert [(e["event"], e["code"]) for e in await take_one(1)] == [("refused", "bad_token")]
         assert (await take_other(1))[0]["state"] == "offered"
-        await (await cast("admin")).apply({"type": "revoke", "name": writer.name})
+        await (await cast("admin")).apply({"type": "revoke", "name": bo.name})
         assert (await take_other(1))[0]["code"] == "agent_revoked"
 
 
-async def test_streams_are_limited_and_given_back(writer, client_of):
-    http = client_of(writer)
+async def test_streams_are_limited_and_given_back(bo, client_of):
+    http = client_of(bo)
 
     async def opened():
         return await http.send(http.build_request("GET", "/changes"), stream=True)

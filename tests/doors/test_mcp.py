@@ -295,6 +295,17 @@ async def test_an_auditor_gets_the_queries(model, unique):
     assert (await refused(auditor, "sql", query="DROP TABLE events"))["outcome"] == "rejected"
 
 
+async def test_a_number_that_a_float_would_alter_comes_as_text(model, cast, unique):
+    auditor, digits = await model("auditor", roles=["auditor"]), "0.12345678901234567890123"
+    offer = {"type": "offer", "handoff": unique("sum"), "to": auditor.name}
+    event = json.dumps(offer | {"brief": BRIEF | {"payload": ["N"]}})
+    event = event.replace('"N"', f"{digits}, 0.50")
+    await (await cast("lead")).apply(event)
+    shown = await call(auditor, "show", handoff=offer["handoff"])
+    assert shown["brief"]["payload"] == [digits, 0.5]
+    assert (await call(auditor, "sql", query=f"SELECT {digits} AS n"))["rows"] == [{"n": digits}]
+
+
 async def test_with_no_service_the_tools_say_so(shared, tmp_path, enter):
     agent = Agent(creds=shared.workspace.creds_path("admin"), data=tmp_path)
     answer = await refused(await enter(Client(mcp_server(agent))), "inbox")

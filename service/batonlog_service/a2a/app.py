@@ -1,20 +1,17 @@
 """The HTTP server: who is calling, and what they may send."""
 
-import asyncio
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
-import uvicorn
 from a2a.server.request_handlers.response_helpers import build_error_response
 from a2a.server.routes import create_agent_card_routes
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
 from a2a.types import AgentCard
 from a2a.utils import errors
+from google.protobuf import json_format
 from starlette.applications import Starlette
-from starlette.middleware import Middleware
-from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -25,14 +22,30 @@ from batonlog_service.a2a.card import agent_card
 from batonlog_service.a2a.handler import HandoffHandler
 from batonlog_service.a2a.requests import a2a_error
 from batonlog_service.doors.gateway import Gateway
+from batonlog_service.doors.serving import HttpServer, only_under, while_connected
 from batonlog_service.doors.tokens import BadToken
-from batonlog_service.endpoints import LOOPBACK_HOSTS
 from batonlog_service.workspace import Workspace
 
 # A bridge sends its brief twice, as text and as fields, and JSON escapes can double both.
 _BODY_BYTES_MAX = 4 * EVENT_BYTES_MAX
 _JSON_TYPES = ("application/json", "application/a2a+json")
 _CLIENT_GONE = 499
+
+
+class _Surrogates:
+    """Stands in for the pattern with which protobuf checks each string that it parses.
+
+    That pattern takes longer over a large brief than all else that we do with it. Python's JSON
+    decoder joins pairs, so any surrogate is unpaired; and encoding finds one at once.
+    """
+
+    @staticmethod
+    def search(text: str) -> bool:
+        try:
+            str.encode(text)
+        except UnicodeEncodeError:
+            return True
+        return False
 
 
 def _refusal(status: int, error: errors.A2AError) -> Response:
@@ -63,17 +76,10 @@ class _Endpoint:
             return _refusal(415, errors.ContentTypeNotSupportedError("send application/json"))
         try:
             await request.body()
+            # A blocking call may wait for hours. When its caller leaves, only the waiting stops.
+            return await while_connected(request, self._dispatcher.handle_requests(request))
         except ClientDisconnect:
             return Response(status_code=_CLIENT_GONE)
-        # A blocking call may wait for hours. When its caller leaves, only the waiting stops.
-        answering = asyncio.create_task(self._dispatcher.handle_requests(request))
-        leaving = asyncio.ensure_future(request.receive())
-        try:
-            await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
-            return answering.result() if answering.done() else Response(status_code=_CLIENT_GONE)
-        finally:
-            answering.cancel()
-            leaving.cancel()
 
 
 def a2a_app(
@@ -95,19 +101,19 @@ def a2a_app(
         yield
         await gateway.close()
 
-    allowed = [*LOOPBACK_HOSTS, *hosts]
     return Starlette(
         routes=[
             *create_agent_card_routes(card, cache_control="max-age=300"),
             Route("/", endpoint.serve, methods=["POST"], max_body_size=_BODY_BYTES_MAX),
         ],
-        middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=allowed, www_redirect=False)],
+        middleware=[only_under(hosts)],
         lifespan=lifespan,
     )
 
 
 async def serve_app(app: Starlette, listening: socket.socket, on_ready: Callable[[], None]) -> None:
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1))
+    server = HttpServer(app)
+    vars(json_format)["_UNPAIRED_SURROGATE_PATTERN"] = _Surrogates
     # Once it has stopped, uvicorn raises the signal again, which would end us with an error.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, server.handle_exit)

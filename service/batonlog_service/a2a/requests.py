@@ -5,10 +5,11 @@ from typing import Any
 from a2a import types as a2a
 from a2a.utils import errors
 
-from batonlog import BatonlogError, Pending, Refused
+from batonlog import Pending, Refused
 from batonlog.a2a import parts
 from batonlog.encoding import new_id, to_json
 from batonlog_events.limits import ID_LENGTH_MAX
+from batonlog_service.doors.http.problems import verdict_of
 
 NO_TEXT_GOAL = "Handle the payload."
 USUAL_NEXT_STEP = "Do what the goal says, and return the result."
@@ -18,20 +19,21 @@ _ERRORS: dict[str, type[errors.A2AError]] = {
     "handoff_closed": errors.UnsupportedOperationError,
     "wrong_state": errors.UnsupportedOperationError,
 }
+# No fault of the caller's. Clients take `InternalError` as a reason to try again.
+_PASSING = ("behind", "no_answer", "slow_down", "unavailable", "internal_error")
 
 
-def a2a_error(error: BatonlogError, kind: type[errors.A2AError] | None = None) -> errors.A2AError:
+def a2a_error(error: Exception, kind: type[errors.A2AError] | None = None) -> errors.A2AError:
     """The verdict goes along as the error's metadata, whose values must be strings."""
-    if not isinstance(error, Refused | Pending):
-        return errors.InternalError(str(error))
-    verdict = error.verdict
+    verdict = verdict_of(error)
+    text = str(error) if isinstance(error, Refused | Pending) else verdict.message
     details = {"outcome": verdict.outcome, "code": verdict.code}
     details["duplicate"] = to_json(verdict.duplicate).decode()
     if verdict.differs:
         details["differs"] = to_json(verdict.differs).decode()
-    if isinstance(error, Pending) or verdict.code == "behind":
-        return errors.InternalError(str(error), details)
-    return (kind or _ERRORS.get(verdict.code, errors.InvalidParamsError))(str(error), details)
+    if isinstance(error, Pending) or verdict.code in _PASSING:
+        return errors.InternalError(text, details)
+    return (kind or _ERRORS.get(verdict.code, errors.InvalidParamsError))(text, details)
 
 
 def _own_fields(message: a2a.Message, fixed: dict[str, Any]) -> dict[str, Any]:

@@ -1,14 +1,13 @@
 """A handoff as an A2A task, and its changes as A2A's stream events."""
 
-import asyncio
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
 from a2a import types as a2a
 from a2a.types import Role, TaskState
+from a2a.utils.task import HistoryLengthConfig, apply_history_length
 
-from batonlog import Agent, BatonlogError, Handoff, Pending, Verdict
+from batonlog import Verdict
 from batonlog.a2a import parts
 from batonlog_events.facts import OPEN
 from batonlog_events.protocol import HandoffView
@@ -24,8 +23,6 @@ STATES = {
     "returned": TaskState.TASK_STATE_REJECTED,
     "cancelled": TaskState.TASK_STATE_CANCELED,
 }
-# Progress notes are not pushed, so a stream has to look for them.
-_LOOK_SECONDS = 1.0
 
 Update = a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent
 
@@ -79,19 +76,28 @@ def _status(view: HandoffView) -> a2a.TaskStatus:
     return status
 
 
-def task_of(view: HandoffView, verdict: Verdict | None = None) -> a2a.Task:
+def _metadata(view: HandoffView, verdict: Verdict | None = None) -> Any:
     brief = view.brief.restated()
     fields: dict[str, Any] = {"state": view.state, "responsible": view.responsible}
     fields |= {"epoch": view.epoch, "draft": view.draft, "openPoints": brief.open_points}
     fields |= {"sources": brief.sources, "claims": brief.claims}
-    return a2a.Task(
+    return parts.metadata_with(fields | ({"verdict": verdict} if verdict else {}))
+
+
+def task_of(
+    view: HandoffView, asked: HistoryLengthConfig | None = None, verdict: Verdict | None = None
+) -> a2a.Task:
+    # The history begins with the whole brief, which is costly to convert.
+    wants_none = asked is not None and asked.HasField("history_length") and not asked.history_length
+    task = a2a.Task(
         id=view.id,
         context_id=view.case,
         status=_status(view),
         artifacts=parts.artifacts_of(view.result),
-        history=_history(view),
-        metadata=parts.metadata_with(fields | ({"verdict": verdict} if verdict else {})),
+        history=() if wants_none else _history(view),
+        metadata=_metadata(view, verdict),
     )
+    return apply_history_length(task, asked)
 
 
 def updates(before: HandoffView, after: HandoffView) -> Iterator[Update]:
@@ -110,29 +116,4 @@ def updates(before: HandoffView, after: HandoffView) -> Iterator[Update]:
         yield a2a.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **task)
     told = statuses[-1]
     if now.state != told.state or (now.HasField("message") and now.message != told.message):
-        yield a2a.TaskStatusUpdateEvent(status=now, metadata=task_of(after).metadata, **task)
-
-
-async def _ring_on_changes(handoff: Handoff, bell: asyncio.Event) -> None:
-    # The next look meets the same error, and reports it.
-    with suppress(BatonlogError):
-        async for _ in handoff.changes():
-            bell.set()
-
-
-async def later_views(caller: Agent, view: HandoffView) -> AsyncGenerator[HandoffView]:
-    """Fresh looks at a handoff until it has ended. An outage only delays them."""
-    bell = asyncio.Event()
-    ringing = asyncio.create_task(_ring_on_changes(await caller.handoff(view.id), bell))
-    try:
-        while view.state in OPEN:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(bell.wait(), _LOOK_SECONDS)
-            bell.clear()
-            try:
-                view = await caller.show(view.id)
-            except Pending:
-                continue
-            yield view
-    finally:
-        ringing.cancel()
+        yield a2a.TaskStatusUpdateEvent(status=now, metadata=_metadata(after), **task)

@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 import click
 
 from batonlog import Agent
-from batonlog.extras import MissingExtra, needing
+from batonlog.extras import needing
 from batonlog.threads import run_loop
 from batonlog_events.protocol import AgentsQuery, AgentView
 from batonlog_events.state import ADMIN, ROLE_PREFIX
-from batonlog_service.cli.common import Failure, as_agent, data_option, exit_with
+from batonlog_service.cli.common import as_agent, data_option
 from batonlog_service.cli.files import OLD_FILE
 from batonlog_service.cli.work import lease_option, serve_until_signalled
 from batonlog_service.endpoints import Endpoint
@@ -85,12 +85,9 @@ def serve(
 
     Each caller sends a token from `batonlog token add`, and is that token's agent in the ledger.
     """
-    try:
-        with needing("batonlog[a2a]"):
-            from batonlog_service.a2a.app import a2a_app, serve_app
-            from batonlog_service.a2a.card import read_card
-    except MissingExtra as missing:
-        raise Failure(str(missing)) from None
+    with needing("batonlog[a2a]"):
+        from batonlog_service.a2a.app import a2a_app, serve_app
+        from batonlog_service.a2a.card import read_card
 
     try:
         endpoint = Endpoint.parse(listen, _PORT)
@@ -108,13 +105,14 @@ def serve(
         listening = endpoint.listen()
         bound = endpoint._replace(port=listening.getsockname()[1])
         url = public_url or f"http://{bound}/"
-        hosts = [str(bound).rpartition(":")[0], urlsplit(url).hostname or ""]
+        names = bound.host, urlsplit(url).hostname or ""
+        hosts = [f"[{name}]" if ":" in name else name for name in names]
         app = a2a_app(workspace, recipient, url, card=card, anonymous=anonymous, hosts=hosts)
         await serve_app(app, listening, lambda: click.echo(f"ready http://{bound}/"))
 
     # The library logs every bad request, with the caller's own text.
     logging.getLogger("a2a").setLevel(logging.CRITICAL)
-    exit_with(lambda: run_loop(run()))
+    run_loop(run())
 
 
 @a2a.command()

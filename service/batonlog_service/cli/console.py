@@ -17,7 +17,7 @@ from batonlog_events.protocol import (
 )
 from batonlog_events.rules.access import AUDITOR_ROLE
 from batonlog_events.state import ADMIN
-from batonlog_service.cli.common import data_option, exit_with
+from batonlog_service.cli.common import data_option
 from batonlog_service.supervisor import Running
 from batonlog_service.web.console.logins import TICKET_SECONDS, Logins
 from batonlog_service.workspace import Workspace
@@ -51,17 +51,13 @@ async def _require_a_page(workspace: Workspace, name: str) -> None:
 @data_option
 def console(name: str, base: str | None, launch: bool, data: str | None) -> None:
     """Print a link that logs in to the web console, once."""
-
-    def run() -> None:
-        workspace = Workspace(data)
-        run_loop(_require_a_page(workspace, name))
-        running = Running.read(workspace)
-        if not (address := base or (running and running.http)):
-            raise Unreachable("`serve` is not running here; give the console's address by --base")
-        click.echo(link := Logins(workspace).link(address, name))
-        minutes = TICKET_SECONDS // 60
-        click.echo(f"It logs in as {name}, once, within {minutes} minutes.", err=True)
-        if launch:
-            webbrowser.open(link)
-
-    exit_with(run)
+    workspace = Workspace(data)
+    run_loop(_require_a_page(workspace, name))
+    running = Running.read(workspace)
+    if not (address := base or (running and running.http)):
+        raise Unreachable("`serve` is not running here; give the console's address by --base")
+    click.echo(link := Logins(workspace).link(address, name))
+    minutes = TICKET_SECONDS // 60
+    click.echo(f"It logs in as {name}, once, within {minutes} minutes.", err=True)
+    if launch:
+        webbrowser.open(link)

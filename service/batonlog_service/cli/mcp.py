@@ -1,14 +1,13 @@
 """One agent as an MCP server."""
 
 import signal
-import socket
 
 import click
 
-from batonlog import Agent, BatonlogError
+from batonlog import Agent
 from batonlog.extras import needing
 from batonlog.threads import run_loop
-from batonlog_service.cli.common import creds_option, data_option, exit_with, url_option
+from batonlog_service.cli.common import creds_option, data_option, url_option
 
 _DEFAULT_PORT = 8931
 
@@ -43,15 +42,16 @@ def mcp(
     agent = Agent(name, url=url, creds=creds, data=data, via="mcp")
     # The library reads stdin in a thread that can't be cancelled, and there is nothing to save.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    exit_with(lambda: run_loop(_serve(agent, read_only, port)))
+    run_loop(_serve(agent, read_only, port))
 
 
 async def _serve(agent: Agent, read_only: bool, port: int | None) -> None:
     with needing("batonlog[mcp]"):
         from batonlog_service.doors.mcp import transports
         from batonlog_service.doors.mcp.server import mcp_server
+    from batonlog_service.doors.serving import HttpServer
     from batonlog_service.doors.tokens import Tokens
-    from batonlog_service.endpoints import LOOPBACK
+    from batonlog_service.endpoints import LOOPBACK, Endpoint
     from batonlog_service.workspace import Workspace
 
     # The key must be there. The service may come later: tools say so until it does.
@@ -61,12 +61,9 @@ async def _serve(agent: Agent, read_only: bool, port: int | None) -> None:
         if port is None:
             await transports.serve_stdio(server)
             return
-        try:
-            listening = socket.create_server((LOOPBACK, port))
-        except OSError as error:
-            raise BatonlogError(f"can't listen on port {port}: {error.strerror}") from None
+        listening = Endpoint(LOOPBACK, port).listen()
         app = transports.http_app(server, Tokens(Workspace(agent.address.folder)), agent.name)
         click.echo(f"ready http://{LOOPBACK}:{listening.getsockname()[1]}{transports.PATH}")
-        await transports.serve_http(app, listening)
+        await HttpServer(app).serve([listening])
     finally:
         await agent.close()

@@ -4,7 +4,7 @@ import click
 import msgspec
 
 from batonlog import Agent
-from batonlog_service.cli.common import as_agent, data_option, exit_with, json_option
+from batonlog_service.cli.common import Seconds, as_agent, data_option, json_option
 from batonlog_service.cli.output import print_json, print_table, time_text
 from batonlog_service.doors.tokens import Tokens
 from batonlog_service.workspace import Workspace
@@ -22,7 +22,7 @@ def token() -> None:
 @click.option("--label", help="What it is for; `token list` shows it.")
 @click.option(
     "--expires-in",
-    type=click.FloatRange(0, _TEN_YEARS, min_open=True),
+    type=Seconds(0, _TEN_YEARS, min_open=True),
     metavar="SECONDS",
     help="[default: never]",
 )
@@ -48,21 +48,17 @@ async def add(
 @data_option
 def list_tokens(as_json: bool, data: str | None) -> None:
     """List the tokens, revoked and expired ones too."""
-
-    def run() -> None:
-        tokens = Tokens(Workspace(data)).all()
-        if as_json:
-            print_json([msgspec.structs.asdict(t) | {"status": t.status} for t in tokens])
-            return
-        print_table(
-            ["id", "agent", "status", "created", "expires", "label"],
-            (
-                [t.id, t.agent, t.status, _when(t.created_at), _when(t.expires_at), t.label]
-                for t in tokens
-            ),
-        )
-
-    exit_with(run)
+    tokens = Tokens(Workspace(data)).all()
+    if as_json:
+        print_json([msgspec.structs.asdict(t) | {"status": t.status} for t in tokens])
+        return
+    print_table(
+        ["id", "agent", "status", "created", "expires", "label"],
+        (
+            [t.id, t.agent, t.status, _when(t.created_at), _when(t.expires_at), t.label]
+            for t in tokens
+        ),
+    )
 
 
 @token.command()
@@ -70,12 +66,8 @@ def list_tokens(as_json: bool, data: str | None) -> None:
 @data_option
 def revoke(which: str, data: str | None) -> None:
     """End a token at once. The agent, its key and its other tokens stay."""
-
-    def run() -> None:
-        revoked = Tokens(Workspace(data)).revoke(which)
-        click.echo(f"revoked the token {revoked.id} of {revoked.agent}")
-
-    exit_with(run)
+    revoked = Tokens(Workspace(data)).revoke(which)
+    click.echo(f"revoked the token {revoked.id} of {revoked.agent}")
 
 
 def _when(milliseconds: int | None) -> str:

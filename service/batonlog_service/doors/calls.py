@@ -2,9 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
-from typing import TypeVar
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing, suppress
 
 import msgspec
 from msgspec.structs import replace
@@ -17,11 +16,10 @@ from batonlog_events.facts import OPEN
 from batonlog_events.parsing import heading_of
 from batonlog_events.rules.access import unknown_handoff
 from batonlog_events.verdict import Verdict
-
-Value = TypeVar("Value")
+from batonlog_projections.answers import decode_exactly
 
 WAIT_SECONDS_MAX = 300
-# Pushes are hints, and an auditor gets none.
+# Pushes are hints; an auditor gets none, and a progress note causes none.
 _POLL_SECONDS = 1.0
 # However many pushes come, a waiting caller asks no more often than this after its first looks.
 _REST_SECONDS = 0.05
@@ -58,6 +56,13 @@ async def _in_time(agent: Agent, body: bytes, verdict: Verdict, elapsed: float) 
     return replace(verdict, go=False, permit=None, message=message)
 
 
+async def show(agent: Agent, handoff: str) -> p.HandoffView:
+    """Unlike the SDK's, this keeps each number that a float would alter, as `msgspec.Raw`."""
+    view = decode_exactly(await agent.query(p.ShowQuery(handoff), msgspec.Raw), p.HandoffView)
+    msgspec.structs.force_setattr(view.brief, "author", view.author)
+    return view
+
+
 def has_news(items: Sequence[p.InboxItem]) -> bool:
     return any(item.kind != "held" for item in items)
 
@@ -68,17 +73,15 @@ async def inbox(
     seconds: float,
     enough: Callable[[Sequence[p.InboxItem]], bool] = has_news,
 ) -> list[p.InboxItem]:
-    return await _until(agent, lambda: agent.inbox(limit), enough, lambda push: True, seconds)
+    async with aclosing(moments(agent, lambda push: True, seconds)) as times_to_look:
+        async for _ in times_to_look:
+            if enough(items := await agent.inbox(limit)):
+                break
+    return items
 
 
 async def wait(agent: Agent, handoff: str, seconds: float) -> p.Change:
     """Until the handoff has ended, someone else has asked, or the caller has got its answer."""
-
-    async def look() -> p.Change:
-        [change] = await agent.query(p.StandingQuery([handoff]), list[p.Change | None])
-        if change is None:
-            raise Refused(unknown_handoff(handoff).verdict(None, None))
-        return change
 
     def enough(change: p.Change) -> bool:
         if change.state not in OPEN:
@@ -86,20 +89,41 @@ async def wait(agent: Agent, handoff: str, seconds: float) -> p.Change:
         mine = change.responsible == agent.name
         return change.cause == "answered" if mine else change.state == "waiting"
 
+    return await standing(agent, handoff, seconds, enough)
+
+
+async def standing(
+    agent: Agent, handoff: str, seconds: float, enough: Callable[[p.Change], bool]
+) -> p.Change:
+    """How the handoff stands, as soon as that is enough, or else when the time is up."""
+    ending: p.Change | None = None
+
     def concerns(push: p.Push) -> bool:
-        return any(change.handoff == handoff for change in push.changes)
+        nonlocal ending
+        news = [change for change in push.changes if change.handoff == handoff]
+        # An ending is final, so it needs no second look.
+        if news and news[-1].state not in OPEN:
+            ending = news[-1]
+        return any(map(enough, news))
 
-    return await _until(agent, look, enough, concerns, seconds)
+    async with aclosing(moments(agent, concerns, seconds)) as times_to_look:
+        async for _ in times_to_look:
+            if enough(change := ending or await _look(agent, handoff)):
+                break
+    return change
 
 
-async def _until(
-    agent: Agent,
-    look: Callable[[], Awaitable[Value]],
-    enough: Callable[[Value], bool],
-    concerns: Callable[[p.Push], bool],
-    seconds: float,
-) -> Value:
-    """The first value that is enough, or the latest when the time is up."""
+async def _look(agent: Agent, handoff: str) -> p.Change:
+    [change] = await agent.query(p.StandingQuery([handoff]), list[p.Change | None])
+    if change is None:
+        raise Refused(unknown_handoff(handoff).verdict(None, None))
+    return change
+
+
+async def moments(
+    agent: Agent, concerns: Callable[[p.Push], bool], seconds: float
+) -> AsyncGenerator[None]:
+    """When to look: now, after each push of concern, every second, and when the time is up."""
     session, _ = await agent.connect()
     woken, deadline, looks = asyncio.Event(), time.monotonic() + seconds, 0
 
@@ -109,12 +133,14 @@ async def _until(
 
     session.on_push.append(on_push)
     try:
-        while not enough(value := await look()) and (left := deadline - time.monotonic()) > 0:
+        yield
+        while (left := deadline - time.monotonic()) > 0:
             if (looks := looks + 1) > 3:
                 await asyncio.sleep(_REST_SECONDS)
             with suppress(TimeoutError):
-                await asyncio.wait_for(woken.wait(), min(left, _POLL_SECONDS))
+                async with asyncio.timeout(min(left, _POLL_SECONDS)):
+                    await woken.wait()
             woken.clear()
-        return value
+            yield
     finally:
         session.on_push.remove(on_push)

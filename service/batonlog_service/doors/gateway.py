@@ -10,7 +10,7 @@ class Gateway:
 
     def __init__(self, workspace: Workspace, via: str) -> None:
         self.tokens = Tokens(workspace)
-        self._folder, self._via = workspace.folder, via
+        self._workspace, self._via = workspace, via
         self._agents: dict[str, Agent] = {}
 
     async def authenticate(self, authorization: str | None) -> Agent:
@@ -19,11 +19,15 @@ class Gateway:
 
     async def agent(self, name: str) -> Agent:
         if (agent := self._agents.get(name)) is None:
-            agent = self._agents[name] = Agent(name, data=self._folder, via=self._via)
+            url, folder = self._workspace.url, self._workspace.folder
+            agent = self._agents[name] = Agent(name, url=url, data=folder, via=self._via)
         session, _ = await agent.connect()
         if session.ended is not None:
             # The broker refused its key. That is for good, unless the key was only replaced.
+            refused = session.link.credentials.signer.public
             await agent.close()
+            if agent.address.credentials().signer.public == refused:
+                raise session.ended
             await agent.connect()
         return agent
 

@@ -9,46 +9,55 @@ from dataclasses import dataclass
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from batonlog_events.ledger import SERVICE, Head, LedgerDamaged, read_record
+from batonlog_events.ledger import SERVICE, Head, LedgerDamaged, Record, read_record
 from batonlog_service.broker.jetstream import JetStream
 from batonlog_service.broker.ledger_feed import LedgerFeed
 from batonlog_service.health import Health
 
 log = logging.getLogger("batonlog")
 
-_REST_SECONDS = 0.25
+# What a scrape has not counted by then is in the next one.
+_PATIENCE_SECONDS = 1.0
 
 
 class VerdictCounts:
-    """Read from the ledger, from the first scrape on, so that counting costs the leader nothing."""
+    """Read from the ledger at each scrape, from the first on, so they cost the leader nothing."""
 
     def __init__(self, jetstream: JetStream, stream: str) -> None:
         self._jetstream, self._stream = jetstream, stream
-        self._following: asyncio.Task[None] | None = None
+        self._counted: Head | None = None
+        self._counting: asyncio.Task[None] | None = None
         self.verdicts: Counter[tuple[str, str]] = Counter({("applied", "ok"): 0})
         self.timers = 0
 
-    def follow_from(self, head: Head) -> None:
-        if self._following is None or self._following.done():
-            self._following = asyncio.create_task(self._follow(head))
+    async def count_up_to(self, end: Head) -> None:
+        self._counted = self._counted or end
+        if self._counted.number < end.number:
+            if self._counting is None or self._counting.done():
+                self._counting = asyncio.create_task(self._count(self._counted, end))
+            await asyncio.wait([self._counting], timeout=_PATIENCE_SECONDS)
 
-    async def _follow(self, head: Head) -> None:
-        feed = LedgerFeed(self._jetstream, self._stream, head.number, rest_seconds=_REST_SECONDS)
+    async def _count(self, head: Head, end: Head) -> None:
         try:
-            async with feed:
-                while True:
+            async with LedgerFeed(self._jetstream, self._stream, head.number) as feed:
+                while head.number < end.number:
                     for data in await feed.take():
                         record, head = read_record(data, head, service_key=None)
-                        for _, author, entry in record.authored():
-                            verdict = entry.verdict
-                            if author != SERVICE or entry.type == "unreadable":
-                                outcome = "duplicate" if verdict.duplicate else verdict.outcome
-                                self.verdicts[outcome, verdict.code] += 1
-                            elif entry.type == "timer":
-                                self.timers += 1
+                        self._add(record)
+                        self._counted = head
                     await asyncio.sleep(0)
         except LedgerDamaged as error:
+            self._counted = None
             log.warning("verdicts are counted anew from the next scrape: %s", error)
+
+    def _add(self, record: Record) -> None:
+        for _, author, entry in record.authored():
+            verdict = entry.verdict
+            if author != SERVICE or entry.type == "unreadable":
+                outcome = "duplicate" if verdict.duplicate else verdict.outcome
+                self.verdicts[outcome, verdict.code] += 1
+            elif entry.type == "timer":
+                self.timers += 1
 
 
 @dataclass

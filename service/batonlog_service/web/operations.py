@@ -37,7 +37,7 @@ class _Operations:
 
     async def metrics(self, request: Request) -> Response:
         if leader := (health := await self._examined()).leader:
-            self._counts.follow_from(leader.head)
+            await self._counts.count_up_to(leader.head)
         text = generate_latest(Metrics(health, self._counts))
         return Response(text, media_type=CONTENT_TYPE_LATEST)
 

@@ -29,8 +29,9 @@ from batonlog_service.doors.gateway import Gateway
 from batonlog_service.doors.http import shapes
 from batonlog_service.doors.http.journal import Journal
 from batonlog_service.doors.http.openapi import openapi
-from batonlog_service.doors.http.problems import on_error, problem, stopping
-from batonlog_service.doors.http.stream import ChangeStream, until_gone
+from batonlog_service.doors.http.problems import on_error, problem
+from batonlog_service.doors.http.stream import ChangeStream
+from batonlog_service.doors.serving import while_connected
 from batonlog_service.workspace import Workspace
 
 Value = TypeVar("Value")
@@ -110,7 +111,7 @@ class _Api:
         handoff = request.path_params["id"]
         if asked.wait:
             await self._held(request, calls.wait(agent, handoff, asked.wait))
-        return _json(await agent.show(handoff))
+        return _json(await calls.show(agent, handoff))
 
     async def query(self, request: Request) -> Response:
         agent, _ = await self._open(request, shapes.NoParameters)
@@ -148,19 +149,9 @@ class _Api:
 
     async def _held(self, request: Request, waiting: Coroutine[Any, Any, Value]) -> Value:
         """A long poll ends with its client, and tells nothing to a token revoked meanwhile."""
-        answer, gone = asyncio.create_task(waiting), asyncio.create_task(until_gone(request))
-        try:
-            await asyncio.wait([answer, gone], return_when=asyncio.FIRST_COMPLETED)
-            if not answer.done():
-                raise ClientDisconnect
-            value = answer.result()
-            self._gateway.tokens.check(request.headers.get("authorization"))
-            return value
-        except asyncio.CancelledError:
-            raise stopping() from None
-        finally:
-            answer.cancel()
-            gone.cancel()
+        value = await while_connected(request, waiting)
+        self._gateway.tokens.check(request.headers.get("authorization"))
+        return value
 
 
 async def _describe(request: Request) -> Response:

@@ -40,6 +40,13 @@ _HEADERS = {
 }
 
 
+def _refused(code: str, message: str) -> Verdict:
+    return Verdict(None, "rejected", False, code, message, None)
+
+
+STOPPING = _refused("unavailable", "the server is stopping; send the same request again")
+
+
 def problem(
     verdict: Verdict, status: int | None = None, headers: Mapping[str, str] | None = None
 ) -> Response:
@@ -56,17 +63,12 @@ def problem(
     return Response(msgspec.json.encode(body), status, headers, "application/problem+json")
 
 
-def stopping() -> Refused:
-    """The server cancels what still waits when it stops. That is no failure, so it gets this."""
-    return Refused(_refused("unavailable", "the server is stopping; ask again"))
-
-
 def verdict_of(error: Exception) -> Verdict:
     if isinstance(error, Refused | Pending):
         return error.verdict
     if isinstance(error, BatonlogError):
         # The error's own text names folders and addresses that are the operator's business.
-        log.warning("an HTTP request could not be served: %s", error)
+        log.warning("a request could not be served: %s", error)
         return _refused("unavailable", "the gateway can't reach the broker as this agent")
     return _refused("internal_error", "the gateway has failed; its log says why")
 
@@ -79,7 +81,3 @@ async def on_error(request: Request, error: Exception) -> Response:
     if isinstance(error, ClientDisconnect):
         return problem(_refused("invalid_request", "the body was cut short"))
     return problem(verdict_of(error))
-
-
-def _refused(code: str, message: str) -> Verdict:
-    return Verdict(None, "rejected", False, code, message, None)

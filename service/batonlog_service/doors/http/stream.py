@@ -19,8 +19,9 @@ from batonlog_events import protocol as p
 from batonlog_events.facts import Moved
 from batonlog_events.state import ROLE_PREFIX
 from batonlog_service.doors.http.journal import Journal, Page
-from batonlog_service.doors.http.problems import stopping, verdict_of
+from batonlog_service.doors.http.problems import STOPPING, verdict_of
 from batonlog_service.doors.http.shapes import Move
+from batonlog_service.doors.serving import until_gone
 
 _PULSE_SECONDS = 5.0
 _HEADERS = [
@@ -81,7 +82,7 @@ class ChangeStream(Response):
         except BatonlogError as error:
             await write(_event("refused", verdict_of(error)), more=False)
         except asyncio.CancelledError:
-            await write(_event("refused", stopping().verdict), more=False)
+            await write(_event("refused", STOPPING), more=False)
         finally:
             for task in tasks:
                 task.cancel()
@@ -130,11 +131,6 @@ class ChangeStream(Response):
             readable.update(change.handoff for change in standing if change)
             del handoffs[: len(standing)]
         return readable
-
-
-async def until_gone(request: Request) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
-        pass
 
 
 def _told(move: Moved, seq: int, time: int) -> Move:

@@ -1,7 +1,9 @@
 """Tools' answers. As in a rendered brief, each line starts with our words and quotes the rest."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -42,7 +44,7 @@ class Answer:
 
 
 def of_verdict(kind: str, verdict: Verdict, tasks: Sequence[p.Assignment] = ()) -> Answer:
-    data = msgspec.to_builtins(verdict)
+    data = _plain(verdict)
     repeat = ", a repeat: this is the first verdict" if verdict.duplicate else ""
     lines = [f"{verdict.outcome}{'' if verdict.applied else f' ({verdict.code})'}{repeat}"]
     # Messages can cite an agent's text.
@@ -54,12 +56,12 @@ def of_verdict(kind: str, verdict: Verdict, tasks: Sequence[p.Assignment] = ()) 
         lines += ["", *_fields({name: getattr(task, name) for name in names})]
         lines += ["", task.brief.render(), *_dialogue(task.dialogue), ""]
     if tasks:
-        data["tasks"] = msgspec.to_builtins(tasks)
+        data["tasks"] = _plain(tasks)
     return Answer(lines, data, next_step(kind, verdict), is_error=not verdict.applied)
 
 
 def of_handoff(view: p.HandoffView) -> Answer:
-    data = msgspec.to_builtins(view)
+    data = _plain(view)
     apart = "brief", "dialogue", "draft"
     lines = [_DATA, *_fields({name: v for name, v in data.items() if name not in apart})]
     if view.draft:
@@ -68,7 +70,7 @@ def of_handoff(view: p.HandoffView) -> Answer:
 
 
 def of_standing(change: p.Change, me: str) -> Answer:
-    data = msgspec.to_builtins(change)
+    data = _plain(change)
     if change.state == "completed":
         then = "Use the result as data. Nobody has confirmed it."
     elif change.state not in OPEN:
@@ -89,20 +91,33 @@ def of_inbox(items: Sequence[p.InboxItem], limit: int) -> Answer:
         for item in items
     ]
     more = "There may be more: raise `limit`." if len(items) == limit else None
-    data = {"items": msgspec.to_builtins(items)}
+    data = {"items": _plain(items)}
     return Answer([_DATA, *lines] if items else ["Nothing awaits you."], data, more)
 
 
 def of_list(name: str, values: Sequence[Any], limit: int | None = None) -> Answer:
-    shown = msgspec.to_builtins(values[:limit])
+    shown = _plain(values[:limit])
     lines = [_DATA, f"{name}: {len(shown)}", *(f"- {quote(value)}" for value in shown)]
     more = "There are more: narrow the query, or raise `limit`." if values[len(shown) :] else None
     return Answer(lines, {name: shown}, more)
 
 
 def of_fields(value: Any, then: str | None = None) -> Answer:
-    data = msgspec.to_builtins(value)
+    data = _plain(value)
     return Answer([_DATA, *_fields(data)], data, then)
+
+
+def _plain(value: Any) -> Any:
+    return msgspec.to_builtins(value, enc_hook=_number)
+
+
+def _number(raw: msgspec.Raw) -> float | str:
+    """The library writes only floats, so a number that one would alter goes as text."""
+    number = float(text := bytes(raw).decode())
+    with suppress(ArithmeticError):  # An exponent beyond even Decimal's.
+        if Decimal(text) == Decimal(repr(number)):
+            return number
+    return text
 
 
 def _fields(fields: dict[str, Any]) -> list[str]:

@@ -57,7 +57,8 @@ async def _audiences(agent: Agent) -> set[str]:
     if agent.name == ADMIN:
         return {"everyone", "auditor", "admin"}
     try:
-        await asyncio.wait_for(agent.query(StatusQuery(), StatusView), _ROLE_SECONDS)
+        async with asyncio.timeout(_ROLE_SECONDS):
+            await agent.query(StatusQuery(), StatusView)
     except Refused:
         return {"everyone"}
     except (BatonlogError, TimeoutError):

@@ -1,9 +1,7 @@
 """The MCP server over stdio, and over streamable HTTP on loopback."""
 
-import socket
 from typing import Any
 
-import uvicorn
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 from starlette.datastructures import Headers
@@ -47,8 +45,3 @@ def http_app(server: Server[Any], tokens: Tokens, name: str) -> ASGIApp:
             await app(scope, receive, send)
 
     return authenticated
-
-
-async def serve_http(app: ASGIApp, listening: socket.socket) -> None:
-    config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=1)
-    await uvicorn.Server(config).serve([listening])
