@@ -20,6 +20,8 @@ from console_scene import PRICES, SCOPE, Scene
 
 expect.set_options(timeout=60_000)
 LISTS = ["/", "/handoffs", "/cases", "/effects", "/conflicts", "/events", "/sql", "/approvals"]
+# There is no TLS here, and loading the certificates is slow.
+PLAIN = {"trust_env": False, "verify": False}
 MARKUP = "\"'></title></textarea></svg><img src=x id=planted><script>window.planted=1</script>"
 
 
@@ -43,7 +45,7 @@ def client(scene):
 
     def connect(name=None):
         base = scene.service.running.http
-        clients.append(http := httpx.Client(base_url=base, timeout=60, trust_env=False))
+        clients.append(http := httpx.Client(base_url=base, timeout=60, **PLAIN))
         if name:
             assert http.get(link(scene, name)).status_code == 303
         return http
@@ -157,6 +159,7 @@ def test_a_forged_form_decides_nothing(scene, client):
         (form_token(client("controller")), {}),
         (form_token(http), {"origin": "http://127.0.0.1:1"}),
         (form_token(http), {"origin": "null"}),
+        (form_token(http), {"origin": "http://["}),
     ]:
         response = http.post("/approvals", data=form | {"token": token}, headers=origin)
         assert response.status_code == 403
@@ -170,6 +173,17 @@ def test_admin_cannot_decide_for_an_approver(scene, client):
     form = {"decision": "approve", "digest": digest, "token": form_token(http)}
     assert "Not approver" in http.post("/approvals", data=form).text
     assert decisions(scene, "nails") == [("admin", "approve", "not_approver", None)]
+    sql = "SELECT via FROM events WHERE handoff = 'nails' AND type = 'approve'"
+    assert scene.agent("admin").sql(sql) == [{"via": "console"}]
+
+
+def test_a_deeply_nested_payload_does_not_swell_its_pages(scene, client):
+    payload, http = [0] * 30_000, client("inspector")
+    for _ in range(55):
+        payload = [payload]
+    offer = scene.offer("nested", "Read it", to="analyst", brief={"payload": payload})
+    for path in ("/handoff?id=nested", f"/event?seq={offer.seq}"):
+        assert 60_000 < len(http.get(path).content) < 100_000
 
 
 def test_foreign_hosts_are_refused_on_every_route(scene, client, monkeypatch):
@@ -177,9 +191,9 @@ def test_foreign_hosts_are_refused_on_every_route(scene, client, monkeypatch):
     for path in ["/", "/static/console.css", "/metrics", "/nowhere"]:
         assert http.get(path, headers={"host": "rebound.example"}).status_code == 400
     monkeypatch.setenv("BATONLOG_HTTP_HOSTS", "Web, audit.example")
-    app = TestClient(web_app(scene.service.workspace, ["given"]))
-    hosts = ["localhost:1", "[::1]:1", "web:8642", "audit.example", "given", "web.example"]
-    assert [app.get("/", headers={"host": h}).status_code for h in hosts] == [401] * 5 + [400]
+    app = TestClient(web_app(scene.service.workspace))
+    hosts = ["localhost:1", "[::1]:1", "web:8642", "audit.example", "web.example"]
+    assert [app.get("/", headers={"host": h}).status_code for h in hosts] == [401] * 4 + [400]
 
 
 @pytest.mark.parametrize(
@@ -352,6 +366,17 @@ def test_approving_and_denying_under_ones_own_name(visit, scene):
     page.keyboard.press("Enter")
     expect(page.get_by_role("status")).to_have_text("The effect is denied.")
     assert decisions(scene, "gold") == [("controller", "deny", "ok", "Too dear")]
+
+
+def test_an_approver_sees_every_character(visit, scene):
+    args = {"to": "a\u200fb\ufeffc\xadd\u3164e\U000e0100"}
+    scene.offer("spaced", "Order it", scope=SCOPE)
+    scene.send("buyer", "accept", handoff="spaced")
+    call = {"key": "k", "action": "order.place", "object": "supplier/a   b", "args": args}
+    asked = scene.send("buyer", "effect", "approval_required", handoff="spaced", epoch=1, **call)
+    page = visit(url("/approvals", digest=asked.digest), "controller")
+    shown = page.locator("#request").inner_text()
+    assert r"a\u200fb\ufeffc\xadd\u3164e\U000e0100" in shown and "supplier/a   b" in shown
 
 
 def test_an_open_page_closes_when_its_reader_is_revoked(visit, scene):

@@ -40,6 +40,13 @@ def test_long_equal_runs_are_folded():
     assert [line.kind for line in lines if line.kind != "same"] == ["skipped", "differs"]
 
 
+def test_a_difference_deep_in_a_long_text_is_brought_into_view():
+    first, second = (json.dumps({"x": "a" * 50_000 + word + "z" * 50_000}) for word in ("1", "22"))
+    [(left, right)] = marked(first, second)
+    assert "a1z" in left and "a22z" in right and left.count("equal characters") == 2
+    assert len(left) < 1500
+
+
 def test_a_huge_conflict_is_cut_and_says_so():
     lines = side_by_side(*(json.dumps({"x": [n] * 200_000}) for n in (1, 2)), ["x[0]"])
     assert (len(lines), lines[-1].kind) == (2001, "skipped")

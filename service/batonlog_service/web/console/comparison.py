@@ -14,7 +14,7 @@ from batonlog_service.web.console.rendering import indented
 # Decimals, so that no digit is lost in which the two might differ.
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 _encode = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
-_CONTEXT_LINES = 12
+_CONTEXT_LINES, _CONTEXT_CHARACTERS = 12, 300
 # An event of a MiB can have half a million lines.
 _COMPARED_LINES_MAX, _SHOWN_LINES_MAX = 20_000, 2000
 _ABSENT = object()
@@ -66,7 +66,7 @@ def _compare(
     else:
         kind = "differs" if value_differences(first, second) else "same"
         for pair in zip_longest(_text(first, indent, label), _text(second, indent, label)):
-            yield Line(kind, *pair)
+            yield Line(kind, *_shortened(*pair))
         return
     yield Line("same", opening := f"{indent}{label}{brackets[0]}", opening)
     for left, right, key in members:
@@ -74,6 +74,29 @@ def _compare(
         for line in _compare(left, right, f"{indent}  ", name):
             yield line if counted is None or key in counted else line._replace(kind="same")
     yield Line("same", closing := indent + brackets[1], closing)
+
+
+def _shortened(left: str | None, right: str | None) -> tuple[str | None, str | None]:
+    """Two long texts keep only the ends of what they share at their start and at their end."""
+    if left is None or right is None:
+        return left, right
+    start = _shared_start(left, right)
+    left, right = left[len(start) :], right[len(start) :]
+    end = _shared_start(left[::-1], right[::-1])[::-1]
+    before, after = _ends_of(start), _ends_of(end)
+    return before + left.removesuffix(end) + after, before + right.removesuffix(end) + after
+
+
+def _shared_start(first: str, second: str) -> str:
+    unequal = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return first[: next(unequal, len(second))]
+
+
+def _ends_of(text: str) -> str:
+    if (skipped := len(text) - 2 * _CONTEXT_CHARACTERS) <= _CONTEXT_CHARACTERS:
+        return text
+    start, end = text[:_CONTEXT_CHARACTERS], text[-_CONTEXT_CHARACTERS:]
+    return f"{start}\n[{skipped:,} equal characters]\n{end}"
 
 
 def _folded(lines: list[Line]) -> list[Line]:

@@ -2,15 +2,16 @@
 
 import hmac
 from collections.abc import Awaitable, Callable
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 
-from batonlog import Agent, Pending, Refused, Revoked
+from batonlog import Pending, Refused, Revoked
 from batonlog.errors import Unreachable
 from batonlog_events.limits import MIB
 from batonlog_events.protocol import StatusQuery, StatusView
+from batonlog_service.doors.gateway import Gateway
 from batonlog_service.web.console.logins import SESSION_SECONDS, Login, Logins
 from batonlog_service.web.console.rendering import HEADERS
 from batonlog_service.web.console.visit import Problem, Visit
@@ -35,7 +36,7 @@ def _form_token(secret: str) -> str:
 class Gate:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._logins = workspace, Logins(workspace)
-        self._agents: dict[str, Agent] = {}
+        self._gateway = Gateway(workspace, via="console")
         # Browsers share cookies among the ports of one host.
         self._cookie = f"batonlog-{workspace.id}"
 
@@ -70,12 +71,14 @@ class Gate:
             except Problem as problem:
                 return problem.page(visit)
             except Revoked:
-                await self._end(request)
+                self._logins.end(self._secret(request))
                 return _logged_out("This agent's key is no longer valid").page(None)
             except (Pending, Unreachable) as error:
                 return Problem(503, "The service is not answering", str(error)).page(visit)
             except Refused as refused:
                 return Problem.of(refused).page(visit)
+            except ClientDisconnect:
+                return Response(status_code=400)
 
         return endpoint
 
@@ -86,13 +89,11 @@ class Gate:
         if (login := self._logins.session(secret := self._secret(request))) is None:
             raise _logged_out("Log in to the console")
         if not self._has_key(login):
-            await self._end(request)
+            self._logins.end(secret)
             raise _logged_out("This agent's key is no longer valid")
         token = _form_token(secret)
         form = await _checked_form(request, token) if request.method == "POST" else {}
-        if login.key not in self._agents:
-            self._agents[login.key] = Agent(login.name, data=self._workspace.folder)
-        me = self._agents[login.key]
+        me = await self._gateway.agent(login.name)
         # Asked each time, so a revocation or a lost role holds from its verdict on.
         try:
             status = await me.query(StatusQuery(), StatusView, timeout=_STATUS_SECONDS)
@@ -106,17 +107,11 @@ class Gate:
         path = self._workspace.creds_path(login.name)
         return path.exists() and self._logins.current_key(login.name) == login.key
 
-    async def _end(self, request: Request) -> None:
-        login = self._logins.session(secret := self._secret(request))
-        self._logins.end(secret)
-        if login and (me := self._agents.pop(login.key, None)):
-            await me.close()
-
 
 async def _checked_form(request: Request, token: str) -> dict[str, str]:
     foreign = Problem(403, "This form is not the console's", "Reload the page and try again.")
     origin = request.headers.get("origin")
-    if origin is not None and urlsplit(origin).netloc != request.headers["host"]:
+    if origin is not None and origin.partition("://")[2] != request.headers["host"]:
         raise foreign
     body = bytearray()
     async for chunk in request.stream():

@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from batonlog_events.facts import Phase
 from batonlog_events.verdict import shown
+from batonlog_service.doors import calls
 from batonlog_service.web.console.timeline import timeline
 from batonlog_service.web.console.visit import Problem, Visit
 
@@ -22,7 +23,7 @@ async def handoffs(visit: Visit) -> Response:
 
 
 async def handoff(visit: Visit) -> Response:
-    view = await visit.me.show(visit.text("id"))
+    view = await calls.show(visit.me, visit.text("id"))
     [standing] = await visit.rows("handoff", handoff=view.id)
     first = standing["offer_seq"]
     (events, older), effects = await asyncio.gather(
@@ -37,6 +38,7 @@ async def handoff(visit: Visit) -> Response:
         older=older,
         effects=effects,
         claims={claim.id: claim for claim in view.brief.claims},
+        contested={id for found in view.brief.contradictions for id in found.claims},
         changed={source.uri for source in view.brief.sources if source.status == "changed"},
     )
 

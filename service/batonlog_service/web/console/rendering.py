@@ -23,10 +23,14 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 
-# Characters that hide text or turn it around; a reader gets their escapes instead.
+# Characters that can't be seen, or that turn text around; a reader gets their escapes instead.
+# The two joiners and the emoji selectors stay, since ordinary writing needs them.
 _UNSEEN = re.compile(
-    "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2069\U000e0000-\U000e007f]"
+    "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u180e\u200b\u200e\u200f"
+    "\u2028-\u202e\u2060-\u206f\u3164\ufeff\uffa0\ufff9-\ufffb\U000e0000-\U000e0fff]"
 )
+# Indented, a deeply nested MiB can grow sixtyfold.
+_INDENTED_LINES_MAX = 20_000
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 Moment = str | int
@@ -86,6 +90,8 @@ def _plain(value: Any) -> str:
 
 def indented(text: str) -> str:
     """JSON with its numbers and escapes as they were sent. A refused event may be any text."""
+    if sum(map(text.count, ",[{")) > _INDENTED_LINES_MAX:
+        return text
     try:
         return msgspec.json.format(text, indent=2)
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-SELECT seq, time, handoff, cause, state, responsible, recipient, epoch, left(reason, 200) AS reason
+SELECT seq, time, handoff, cause, state, responsible, recipient, left(reason, 200) AS reason
 FROM steps
 WHERE seq >= $first AND handoff IN $handoffs AND cause NOT IN ('renewed', 'rested')
 ORDER BY seq

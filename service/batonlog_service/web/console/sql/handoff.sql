@@ -1,1 +1,1 @@
-SELECT offer_seq, offered_at, updated_at, escalations FROM handoffs WHERE id = $handoff
+SELECT offer_seq, offered_at, updated_at FROM handoffs WHERE id = $handoff
