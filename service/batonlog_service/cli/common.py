@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Coroutine
 from functools import wraps
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 import msgspec
@@ -56,13 +56,6 @@ data_option = click.option(
     callback=lambda context, _, value: value or context.find_root().obj,
     help="The workspace's folder. [default: $BATONLOG_DATA, or .batonlog]",
 )
-
-
-class Failure(click.ClickException):
-    """Ends a command with status 1, in the words of any other failure, from anywhere in it."""
-
-    def show(self, file: IO[Any] | None = None) -> None:
-        click.echo(f"batonlog: {self.message}", file, err=True)
 
 
 def exit_with(run: Callable[[], int | None]) -> None:
