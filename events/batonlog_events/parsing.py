@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -11,6 +12,7 @@ from msgspec import Struct
 from batonlog_events.brief import Brief, Claim, Source
 from batonlog_events.events import EVENT_TYPES, Event
 from batonlog_events.limits import EVENT_BYTES_MAX, EVENT_DEPTH_MAX, ID_LENGTH_MAX
+from batonlog_events.values import exact_number
 from batonlog_events.verdict import Refusal, shown
 
 _MESSAGE_LENGTH_MAX = 400
@@ -27,23 +29,42 @@ class Heading(Struct, gc=False):
     handoff: Any = None
 
 
-_decode_event = msgspec.json.Decoder(Event).decode
 _decode_heading = msgspec.json.Decoder(Heading).decode
-_encode = msgspec.json.Encoder().encode
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+class _Reader:
+    def __init__(self, float_hook: Callable[[str], Any] | None) -> None:
+        self._event = msgspec.json.Decoder(Event, float_hook=float_hook).decode
+        self._value = msgspec.json.Decoder(float_hook=float_hook).decode
+
+    def read(self, body: bytes) -> Event:
+        event: Event
+        try:
+            event = self._event(body)
+        except msgspec.ValidationError:
+            # Many serializers write null for a field that is not set, and 1.0 for 1.
+            respelled = _encode(_respelled(self._value(body)))
+            try:
+                event = self._event(respelled)
+            except msgspec.ValidationError as error:
+                raise _invalid(error) from None
+        return event
+
+
+_read_quickly, _read_exactly = _Reader(None).read, _Reader(exact_number).read
 
 
 def parse_event(body: bytes) -> Event:
     check_size(body)
-    event: Event
     try:
-        try:
-            event = _decode_event(body)
-        except msgspec.ValidationError:
-            event = _decode_respelled(body)
-        # Bytes that our own encoder would write can hold no key twice.
+        event = _read_quickly(body)
+        # Bytes that our own encoder would write hold no key twice, and no digit that a float loses.
         plain = _encode(event) == body
         if not plain or body.count(b"[") + body.count(b"{") > EVENT_DEPTH_MAX:
             _check_depth(json.loads(body, object_pairs_hook=unique_keys, parse_float=Decimal))
+        if not plain and _is_weighed(event):
+            event = _read_exactly(body)
     except RecursionError:
         raise _too_deep() from None
     except (ValueError, ArithmeticError) as error:
@@ -51,17 +72,9 @@ def parse_event(body: bytes) -> Event:
     return event
 
 
-def _decode_respelled(body: bytes) -> Event:
-    """Many serializers write null for a field that is not set, and 1.0 for 1."""
-    value = _respelled(msgspec.json.decode(body))
-    try:
-        event: Event = _decode_event(_encode(value))
-    except msgspec.ValidationError as error:
-        message = str(error)[:_MESSAGE_LENGTH_MAX]
-        if message.endswith("`$.type`"):
-            message += f"; the event types are {', '.join(EVENT_TYPES)}"
-        raise Refusal("invalid_event", message) from None
-    return event
+def _is_weighed(event: Event) -> bool:
+    """Whether the rules compare or digest its values. Payloads and results they only pass on."""
+    return hasattr(event, "args") or bool(getattr(getattr(event, "brief", event), "claims", ()))
 
 
 def _respelled(value: Any) -> Any:
@@ -120,6 +133,13 @@ def _check_depth(value: Any) -> None:
         if not level:
             return
     raise _too_deep()
+
+
+def _invalid(error: msgspec.ValidationError) -> Refusal:
+    message = str(error)[:_MESSAGE_LENGTH_MAX]
+    if message.endswith("`$.type`"):
+        message += f"; the event types are {', '.join(EVENT_TYPES)}"
+    return Refusal("invalid_event", message)
 
 
 def _too_deep() -> Refusal:

@@ -20,14 +20,14 @@ _UNROUNDED = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _DIGITS_MAX = 64
 
 
-def _exact_number(text: str) -> int | Decimal:
+def exact_number(text: str) -> int | Decimal:
     """No float, so that 9007199254740993.0 is not rounded into its neighbour."""
     number = Decimal(text).normalize(_UNROUNDED)
     is_whole = number.adjusted() < _DIGITS_MAX and number == number.to_integral_value()
     return int(number) if is_whole else number
 
 
-_exact = msgspec.json.Decoder(dict[str, Any], float_hook=_exact_number)
+_exact = msgspec.json.Decoder(dict[str, Any], float_hook=exact_number)
 _sorted = msgspec.json.Encoder(order="sorted", decimal_format="number")
 
 
@@ -72,19 +72,19 @@ def _walk(first: Any, second: Any, path: str) -> Iterator[str]:
 
 
 def canonical(value: Any) -> str:
-    """One spelling for each JSON value: sorted keys, whole numbers without a fraction."""
-    return _sorted.encode(_whole_numbers(value)).decode()
+    """One spelling for each JSON value: sorted keys, and numbers as `exact_number` has them."""
+    return _sorted.encode(_without_floats(value)).decode()
 
 
 def digest_of(*values: Any) -> str:
     return sha256(canonical(values).encode()).hexdigest()
 
 
-def _whole_numbers(value: Any) -> Any:
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
+def _without_floats(value: Any) -> Any:
+    if isinstance(value, float):
+        return exact_number(repr(value))
     if isinstance(value, dict):
-        return {key: _whole_numbers(item) for key, item in value.items()}
+        return {key: _without_floats(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_whole_numbers(item) for item in value]
+        return [_without_floats(item) for item in value]
     return value

@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import Raw
 
 from story import BRIEF, Story
 
@@ -195,6 +196,20 @@ def test_a_holder_cannot_appoint_its_own_judge(judge):
 def test_the_same_value_in_another_spelling_is_no_contradiction():
     story = started(claims=[price("a", {"x": 1, "y": 2}), price("b", {"y": 2.0, "x": 1})])
     story.ok("bo", "complete", result=1, **HELD)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "code"),
+    [
+        ("0.123456789012345678901", "0.123456789012345678902", "contradiction"),
+        ("9007199254740993.0", "9007199254740992", "contradiction"),
+        ("1e23", "1" + "0" * 23, "ok"),
+        ("0.1", "1.00e-1", "ok"),
+    ],
+)
+def test_claims_compare_their_numbers_exactly(first, second, code):
+    story = started(claims=[price("a", Raw(first))])
+    assert story.code("bo", "complete", result=1, claims=[price("b", Raw(second))], **HELD) == code
 
 
 def test_children_that_disagree_block_their_parent_and_not_each_other():

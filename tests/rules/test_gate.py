@@ -5,6 +5,7 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import Raw
 
 from batonlog_events import protocol
 from batonlog_events.patterns import PatternIndex, matches
@@ -190,6 +191,18 @@ def test_a_person_approves_100_and_the_agent_asks_for_999():
     assert decide(story, "approve", asked.digest) == "ok"
     assert effect(story, args={"amount": 999}).code == "approval_required"
     assert effect(story).go
+
+
+@pytest.mark.parametrize("unset", [{}, {"trace": None}, {"relies_on": None}])
+def test_an_approval_is_for_every_digit_of_an_amount_however_it_is_spelled(unset):
+    story = started(approval="finance")
+
+    def ask(amount):
+        return effect(story, args={"amount": Raw(amount)}, **unset)
+
+    decide(story, "approve", ask("0.123456789012345678901").digest)
+    assert ask("0.123456789012345678902").code == "approval_required"
+    assert ask("1234567890123456789010e-22").go
 
 
 def test_an_approval_is_good_once_for_a_time_and_for_its_source_versions():
