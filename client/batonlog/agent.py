@@ -6,11 +6,9 @@ from datetime import timedelta
 from types import TracebackType
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
 
-import msgspec
-
 from batonlog import documents, tracing
 from batonlog.credentials import Address, PathLike
-from batonlog.encoding import EventLike, event_bytes, new_id, sendable, to_json
+from batonlog.encoding import EventLike, event_bytes, from_json, new_id, sendable, to_json
 from batonlog.errors import Pending, Refused, SourceUnavailable, Unreachable, error_for
 from batonlog.handlers import Handler, HandlerOptions, check_handler
 from batonlog.handoff import Handoff
@@ -50,7 +48,8 @@ class Agent:
 
     `timeout` is how long a call waits for its verdict before it raises `Pending`. `roots` and
     `hosts` are the only folders and web hosts in which it looks at real sources. A gateway that
-    signs for an agent names itself in `via`, and the ledger shows that.
+    signs for an agent names itself in `via`, and the ledger shows that. With `exact`, a number
+    that a float would alter arrives as `msgspec.Raw`, so that it can be passed on as it was sent.
     """
 
     def __init__(
@@ -65,9 +64,11 @@ class Agent:
         roots: Sequence[PathLike] | None = None,
         hosts: Sequence[str] | None = None,
         via: str | None = None,
+        exact: bool = False,
     ) -> None:
         self.address = Address(name, url, creds, data, ca)
         self.timeout, self.reach, self._via = timeout, Reach(roots, hosts), via
+        self.exact = exact
         self._connection: tuple[Session, Watcher] | None = None
         self._connecting = asyncio.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -96,7 +97,7 @@ class Agent:
         async with self._connecting:
             if self._connection is None:
                 self.address.urls()
-                session = Session(self.address, self._via)
+                session = Session(self.address, self._via, self.exact)
                 await session.link.open(min(patience, self.timeout))
                 self._connection = session, Watcher(session)
         return self._connection
@@ -197,12 +198,10 @@ class Agent:
         session, _ = self._connected() or await self.connect()
         timeout = self.timeout if timeout is None else timeout
         answer = await session.query(to_json(query), timeout, repeat_seconds)
-        return msgspec.json.decode(answer, type=type)
+        return from_json(answer, type, self.exact)
 
     async def show(self, id: str) -> p.HandoffView:
-        view = await self.query(p.ShowQuery(id), p.HandoffView)
-        msgspec.structs.force_setattr(view.brief, "author", view.author)
-        return view
+        return p.attributed(await self.query(p.ShowQuery(id), p.HandoffView))
 
     async def inbox(self, limit: int = 1000) -> list[p.InboxItem]:
         return await self.query(p.InboxQuery(limit), list[p.InboxItem])

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Mapping
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -14,6 +14,7 @@ from batonlog.errors import Mismatch, refusal
 from batonlog_events.brief import ReceivedBrief
 from batonlog_events.events import Base
 
+Value = TypeVar("Value")
 EventLike = Base | Mapping[str, Any] | bytes | str
 
 
@@ -64,6 +65,15 @@ def to_json(value: Any) -> bytes:
     return data
 
 
+def _unaltered(text: str) -> float | msgspec.Raw:
+    return number if _encode(number := float(text)) == text.encode() else msgspec.Raw(text)
+
+
+def from_json(data: bytes | msgspec.Raw, kind: type[Value], exact: bool) -> Value:
+    """With `exact`, an untyped number stays `Raw` unless a float is written with its digits."""
+    return msgspec.json.Decoder(kind, float_hook=_unaltered if exact else None).decode(data)
+
+
 def event_bytes(event: EventLike) -> bytes:
     """Adds an ID where there is none. Text is otherwise sent as it is, even if it is broken."""
     if isinstance(event, Base):
@@ -91,11 +101,11 @@ def _uses_pydantic(kind: Any) -> bool:
     )
 
 
-def converted(value: Any, kind: Any) -> Any:
+def converted(value: Any, kind: Any, exact: bool = False) -> Any:
     """A JSON value as a msgspec struct, dataclass, pydantic model or any type that they take."""
     try:
         if _uses_pydantic(kind):
             return sys.modules["pydantic"].TypeAdapter(kind).validate_json(_encode(value))
-        return msgspec.json.decode(_encode(value), type=kind)
+        return from_json(_encode(value), kind, exact)
     except ValueError as error:
         raise Mismatch(f"not a valid {getattr(kind, '__name__', kind)}: {error}") from None

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from batonlog.credentials import Address
+from batonlog.encoding import from_json
 from batonlog.errors import BatonlogError, Pending, Unreachable, error_for, refusal
 from batonlog.link import Link
 from batonlog.publisher import Publisher
@@ -23,7 +24,6 @@ from batonlog_events.verdict import Refusal
 log = logging.getLogger("batonlog")
 
 _TICK_SECONDS = 0.25
-_decode_push = msgspec.json.Decoder(Push).decode
 
 
 @dataclass(slots=True)
@@ -37,7 +37,8 @@ class _Question:
 
 
 class Session:
-    def __init__(self, address: Address, via: str | None = None) -> None:
+    def __init__(self, address: Address, via: str | None = None, exact: bool = False) -> None:
+        self.exact = exact
         credentials = address.credentials()
         self.name, self.workspace = credentials.name, credentials.workspace
         self._id = (f"{via}{VIA_MARK}" if via else "") + os.urandom(12).hex()
@@ -150,7 +151,7 @@ class Session:
                 return
             data = b"".join(self._parts.pop(subject))
         try:
-            push = _decode_push(data)
+            push = from_json(data, Push, self.exact)
         except ValueError as error:
             # Other agents can make the broker drop its acknowledgements here.
             log.debug("ignored a message that the service did not send: %s", error)

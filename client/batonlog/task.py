@@ -10,7 +10,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, Unpack
 
 import msgspec
-from msgspec.structs import force_setattr
 
 from batonlog import tracing
 from batonlog.credentials import PathLike
@@ -24,7 +23,7 @@ from batonlog_events import events
 from batonlog_events.brief import Brief, Claim, Source, SourceVersion
 from batonlog_events.facts import HELD
 from batonlog_events.limits import GO_SECONDS_MAX, ID_LENGTH_MAX, Version
-from batonlog_events.protocol import Alert, Assignment, Change, HandoffView
+from batonlog_events.protocol import Alert, Assignment, Change, HandoffView, attributed
 from batonlog_events.values import digest_of
 from batonlog_events.verdict import Verdict
 
@@ -67,9 +66,8 @@ class Task(Generic[Payload]):
     """Its calls wait out any outage: the handoff's deadlines bound them, not a timeout."""
 
     def __init__(self, agent: "Agent", assignment: Assignment) -> None:
-        self.agent, self.assignment = agent, assignment
+        self.agent, self.assignment = agent, attributed(assignment)
         self.id, self.epoch, self.brief = assignment.handoff, assignment.epoch, assignment.brief
-        force_setattr(self.brief, "author", assignment.author)
         self.payload: Payload = self.brief.payload
         # What the service has told the holder since it accepted.
         self.alerts: list[Alert] = []

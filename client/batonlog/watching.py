@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from batonlog.encoding import from_json
 from batonlog.errors import BatonlogError, Pending, Refused, refusal
 from batonlog.session import Session
 from batonlog_events.facts import OPEN
@@ -159,7 +160,7 @@ class Watcher:
             self._fail(watches, error)
             return
         now = time.monotonic()
-        standing = msgspec.json.decode(answer, type=list[Change | None])
+        standing = from_json(answer, list[Change | None], self._session.exact)
         for watch, change in zip(watches, standing, strict=False):
             watch.ask_at = now + (_PUSHED_POLL_SECONDS if watch.pushed else _POLL_SECONDS)
             if change is None:

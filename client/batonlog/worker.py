@@ -194,7 +194,7 @@ class Worker:
             raise task.lost
         if self._payload_type is not None:
             try:
-                task.payload = converted(task.payload, self._payload_type)
+                task.payload = converted(task.payload, self._payload_type, self.agent.exact)
             except Mismatch as mismatch:
                 raise Decline(f"the payload is {mismatch}") from None
         self._handling.add(task)

@@ -1,9 +1,10 @@
 """What agents ask the service, and what it sends to their inboxes. All of it is JSON."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Raw, Struct, field
+from msgspec.structs import force_setattr
 
 from batonlog_events.brief import ReceivedBrief, Scope, Strict
 from batonlog_events.facts import Phase
@@ -180,6 +181,15 @@ class Assignment(View, omit_defaults=True):
     # Why it was offered again or escalated, if it was.
     reason: str | None = None
     trace: str | None = None
+
+
+WithBrief = TypeVar("WithBrief", Assignment, HandoffView)
+
+
+def attributed(view: WithBrief) -> WithBrief:
+    """A brief travels as it was offered, so its receiver tells it whose it is."""
+    force_setattr(view.brief, "author", view.author)
+    return view
 
 
 class Change(View, omit_defaults=True):

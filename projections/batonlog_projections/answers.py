@@ -1,23 +1,13 @@
 """What the projector answers, beside `protocol.Rows`. This module loads no DuckDB."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-from msgspec import Raw, Struct, json
+from msgspec import Raw, Struct
 
-Answer = TypeVar("Answer")
 NodeKind = Literal[
     "effect", "result", "claim", "source", "approval", "grant", "offer", "acceptance", "step"
 ]  # fmt: skip
-
-
-def _number(text: str) -> float | Raw:
-    return number if json.encode(number := float(text)) == text.encode() else Raw(text)
-
-
-def decode_exactly(data: bytes | Raw, type: type[Answer]) -> Answer:
-    """An untyped number stays `Raw` unless a float would be written with the very same digits."""
-    return json.Decoder(type, float_hook=_number).decode(data)
 
 
 class Page(Struct, omit_defaults=True):

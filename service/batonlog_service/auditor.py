@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 
 from batonlog import Agent, BatonlogError, Pending
+from batonlog.encoding import Value, from_json
 from batonlog.errors import refusal
 from batonlog_events.protocol import AuditQuery, Rows
-from batonlog_projections.answers import Answer, Graph, Page, Position, Table, decode_exactly
+from batonlog_projections.answers import Graph, Page, Position, Table
 from batonlog_service.projector import requests as r
 
 _GOODBYE_SECONDS = 1.0
@@ -22,15 +23,15 @@ class Auditor:
         self.me = me
 
     async def ask(
-        self, request: r.Request, type: type[Answer], timeout: float | None = None
-    ) -> Answer:
+        self, request: r.Request, type: type[Value], timeout: float | None = None
+    ) -> Value:
         try:
             query = AuditQuery(msgspec.to_builtins(request))
             # A projector that is starting loses what is sent to it, so repeat soon.
             answer = await self.me.query(query, msgspec.Raw, timeout=timeout, repeat_seconds=0.25)
         except Pending:
             raise refusal("behind", "the projections are behind, or the service is down") from None
-        return decode_exactly(answer, type)
+        return from_json(answer, type, exact=True)
 
     async def sql(self, sql: str, params: dict[str, Any] | list[Any] | None = None) -> Rows:
         return await self.ask(r.Sql(sql, params), Rows)

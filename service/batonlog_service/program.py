@@ -13,8 +13,8 @@ from typing import Any, Literal
 import msgspec
 
 from batonlog import Fail, Retry, Task
+from batonlog.encoding import from_json
 from batonlog_events.limits import EVENT_BYTES_MAX
-from batonlog_projections.answers import decode_exactly
 
 Output = Literal["auto", "json", "text"]
 
@@ -128,7 +128,7 @@ class Program:
             raise Fail(f"the program's output is not UTF-8 text: {error}") from None
         if self.output != "text":
             try:
-                return decode_exactly((text.strip() or "null").encode(), object)
+                return from_json((text.strip() or "null").encode(), object, exact=True)
             except (ValueError, RecursionError) as error:
                 if self.output == "json":
                     raise Fail(f"the program's output is not JSON: {error}") from None

@@ -121,6 +121,10 @@ async def _carry(task: Task[Plan]) -> Result:
     return await _Run(task).carry()
 
 
+def router_agent(workspace: Workspace) -> Agent:
+    return Agent(ROUTER, url=workspace.url, data=workspace.folder, exact=True)
+
+
 def router_worker(agent: Agent, lease: float = LEASE_SECONDS) -> Worker:
     # It waits out any outage: the route's deadlines bound it.
     agent.timeout = float("inf")
@@ -162,7 +166,7 @@ class BuiltInRouter:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._agent = Agent(ROUTER, data=workspace.folder)
+        self._agent = router_agent(workspace)
         self._worker = router_worker(self._agent)
         self.enrolled = asyncio.Event()
         self._running = asyncio.create_task(self._run())

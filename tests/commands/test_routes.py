@@ -7,6 +7,7 @@ import subprocess
 from collections import Counter
 
 import pytest
+from msgspec import Raw
 
 from batonlog import (
     Claim,
@@ -51,6 +52,15 @@ complete_within = 60
 
 def step(name, to, **fields):
     return Step(name, getattr(to, "name", to), name, "Do it", **fields)
+
+
+async def test_a_route_passes_on_every_digit(cast):
+    ann, bo = await cast("ann", exact=True), await cast("bo", exact=True)
+    amount = Raw(b"0.12345678901234567890123")
+    async with working(bo, lambda task: [task.payload["input"], task.payload["results"]]):
+        route = Route("All", [step("first", bo), step("last", bo)], result="last")
+        result = await (await route.start(ann, amount)).result(30)
+    assert result == [amount, {"first": [amount, {}]}]
 
 
 async def test_steps_run_side_by_side_and_later_ones_get_earlier_results(ann, bo):

@@ -149,11 +149,13 @@ async def test_a_saved_file_and_the_largest_event_get_through(ann, offer, client
     assert len((await http.get(f"/handoffs/{large['handoff']}")).json()["brief"]["payload"]) == room
 
 
-async def test_a_handoff_is_read_with_every_digit(ann, offer, client_of):
+async def test_a_handoff_is_read_and_accepted_with_every_digit(ann, bo, offer, client_of):
     http, digits = client_of(ann), "0.12345678901234567890123"
     event = json.dumps(offer | {"brief": BRIEF | {"payload": "N"}}).replace('"N"', digits)
     await http.post("/events", content=event)
     assert f'"payload":{digits}' in (await http.get(f"/handoffs/{offer['handoff']}")).text
+    accept = {"type": "accept", "handoff": offer["handoff"]}
+    assert f'"payload":{digits}' in (await client_of(bo).post("/events", json=accept)).text
 
 
 async def test_a_gateway_reaches_the_broker_that_its_process_was_given(shared, tmp_path):

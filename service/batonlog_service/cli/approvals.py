@@ -10,7 +10,7 @@ from batonlog.errors import refusal
 from batonlog_events import events
 from batonlog_events.protocol import ApprovalsQuery, ApprovalView
 from batonlog_events.rendering import quote
-from batonlog_service.cli.common import POSITIVE_SECONDS, as_agent, json_option, query_exactly
+from batonlog_service.cli.common import POSITIVE_SECONDS, as_agent, json_option
 from batonlog_service.cli.output import print_fields, print_json
 
 _DIGEST_LENGTH_MIN = 16
@@ -34,7 +34,7 @@ def _print_request(request: ApprovalView) -> None:
 
 
 async def _pending(me: Agent, handoff: str | None = None) -> list[ApprovalView]:
-    return await query_exactly(me, ApprovalsQuery(handoff=handoff), list[ApprovalView])
+    return await me.query(ApprovalsQuery(handoff=handoff), list[ApprovalView])
 
 
 @click.command()

@@ -4,20 +4,16 @@ import math
 import sys
 from collections.abc import Callable, Coroutine
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import click
-import msgspec
 
 from batonlog import Agent
 from batonlog.threads import run_loop
-from batonlog_events.protocol import Query
 from batonlog_events.state import ADMIN
-from batonlog_projections.answers import decode_exactly
 
 EXIT_REFUSED, EXIT_PENDING, EXIT_INTERRUPTED = 1, 3, 130
 
-Answer = TypeVar("Answer")
 Command = Callable[..., Any]
 AsyncCommand = Callable[..., Coroutine[Any, Any, int | None]]
 
@@ -62,11 +58,6 @@ def exit_with(run: Callable[[], int | None]) -> None:
     sys.exit(run() or 0)
 
 
-async def query_exactly(me: Agent, query: Query, kind: type[Answer]) -> Answer:
-    """For printing what an agent sent: as a float, a long number would be rounded."""
-    return decode_exactly(await me.query(query, msgspec.Raw), kind)
-
-
 def as_agent(timeout: float | None = 30.0) -> Callable[[AsyncCommand], Command]:
     """Adds the options that say who acts and where, and passes the connected `Agent` first."""
 
@@ -102,6 +93,7 @@ def as_agent(timeout: float | None = 30.0) -> Callable[[AsyncCommand], Command]:
                 creds=creds,
                 data=data,
                 timeout=timeout or float("inf"),
+                exact=True,
             )
 
             async def run() -> int | None:

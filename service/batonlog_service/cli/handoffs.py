@@ -4,7 +4,7 @@ import click
 
 from batonlog import Agent
 from batonlog_events.protocol import HandoffView, ShowQuery
-from batonlog_service.cli.common import EXIT_REFUSED, as_agent, json_option, query_exactly
+from batonlog_service.cli.common import EXIT_REFUSED, as_agent, json_option
 from batonlog_service.cli.output import print_json, print_table, printable
 
 
@@ -40,7 +40,7 @@ async def wait(me: Agent, handoff: str, as_json: bool) -> int:
 async def print_ending(me: Agent, handoff: str, as_json: bool) -> int:
     timeout = None if me.timeout == float("inf") else me.timeout
     ending = await (await me.handoff(handoff)).ending(timeout)
-    view = await query_exactly(me, ShowQuery(handoff), HandoffView)
+    view = await me.query(ShowQuery(handoff), HandoffView)
     if as_json:
         print_json(view)
     elif ending.state == "completed":

@@ -39,7 +39,7 @@ def mcp(
         raise click.UsageError("say with --as NAME which agent the model is")
     if http and port is None:
         port = _DEFAULT_PORT
-    agent = Agent(name, url=url, creds=creds, data=data, via="mcp")
+    agent = Agent(name, url=url, creds=creds, data=data, via="mcp", exact=True)
     # The library reads stdin in a thread that can't be cancelled, and there is nothing to save.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     run_loop(_serve(agent, read_only, port))

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from batonlog import Agent, BatonlogError
+from batonlog import BatonlogError
 from batonlog.threads import run_loop
 from batonlog_events.limits import NAME_PATTERN
 from batonlog_events.state import ROUTER
@@ -113,12 +113,12 @@ def _started(
 
 
 async def _run_router(workspace: Workspace, on_ready: Callable[[], None]) -> None:
-    from batonlog_service.router import enrol, router_worker
+    from batonlog_service.router import enrol, router_agent, router_worker
 
     if not await enrol(workspace):
         raise Fatal(f"the agent {ROUTER} has been revoked")
     on_ready()
-    async with Agent(ROUTER, url=workspace.url, data=workspace.folder, timeout=float("inf")) as me:
+    async with router_agent(workspace) as me:
         await router_worker(me).serve()
 
 

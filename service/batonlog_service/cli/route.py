@@ -11,12 +11,12 @@ from batonlog.routes import Plan
 from batonlog.task import child_id
 from batonlog_events.protocol import HandoffView, ShowQuery
 from batonlog_events.state import ADMIN, ROUTER
-from batonlog_service.cli.common import as_agent, json_option, query_exactly
+from batonlog_service.cli.common import as_agent, json_option
 from batonlog_service.cli.files import OLD_FILE
 from batonlog_service.cli.offer import JsonValue, id_option, send_offer, wait_option
 from batonlog_service.cli.output import print_json, print_table, printable
 from batonlog_service.cli.work import lease_option, serve_until_signalled
-from batonlog_service.router import LEASE_SECONDS, enrol, router_worker
+from batonlog_service.router import LEASE_SECONDS, enrol, router_agent, router_worker
 from batonlog_service.workspace import Workspace
 
 _file_argument = click.argument("file", type=OLD_FILE)
@@ -70,7 +70,7 @@ async def show(me: Agent, handoff: str, as_json: bool) -> None:
     for step in converted(payload, Plan).route.steps:
         row = {"step": step.name, "handoff": (child := child_id(handoff, step.name))}
         try:
-            view = await query_exactly(me, ShowQuery(child), HandoffView)
+            view = await me.query(ShowQuery(child), HandoffView)
             row |= {"state": view.state, "recipient": view.recipient}
             row |= {"responsible": view.responsible, "reason": view.reason, "result": view.result}
         except Refused as refused:
@@ -95,7 +95,7 @@ async def serve(me: Agent, lease: float) -> None:
         workspace = Workspace(me.address.folder, click.get_current_context().params["url"])
         if not await enrol(workspace):
             raise BatonlogError(f"the agent {ROUTER} has been revoked")
-        me = Agent(ROUTER, url=workspace.url, data=workspace.folder)
+        me = router_agent(workspace)
     elif me.name != ROUTER:
         raise click.UsageError(f"routes are carried by the agent {ROUTER}, not by {me.name}")
     async with me:

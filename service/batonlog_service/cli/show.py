@@ -3,12 +3,11 @@
 from datetime import UTC, datetime
 
 import click
-from msgspec.structs import force_setattr
 
 from batonlog import Agent
-from batonlog_events.protocol import HandoffView, ShowQuery
+from batonlog_events.protocol import HandoffView, ShowQuery, attributed
 from batonlog_service.auditor import Auditor
-from batonlog_service.cli.common import as_agent, json_option, query_exactly
+from batonlog_service.cli.common import as_agent, json_option
 from batonlog_service.cli.output import (
     cell,
     print_fields,
@@ -44,14 +43,13 @@ def _moment(context: click.Context, _: object, text: str | None) -> int | dateti
 async def show(me: Agent, handoff: str, at: int | datetime | None, as_json: bool) -> None:
     """Show a handoff: who is responsible, its brief with all evidence, and its result."""
     if at is None:
-        view = await query_exactly(me, ShowQuery(handoff), HandoffView)
+        view = await me.query(ShowQuery(handoff), HandoffView)
     else:
         view = await Auditor(me).ask(ShowAt(handoff, at), HandoffView)
     if as_json:
         print_json(view)
     else:
-        force_setattr(view.brief, "author", view.author)
-        print_handoff(view)
+        print_handoff(attributed(view))
 
 
 def print_handoff(view: HandoffView) -> None:

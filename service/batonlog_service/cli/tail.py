@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from batonlog import Agent, Refused
-from batonlog_projections.answers import decode_exactly
+from batonlog.encoding import from_json
 from batonlog_service.auditor import Auditor
 from batonlog_service.cli.common import as_agent, json_option
 from batonlog_service.cli.output import cell, json_line
@@ -63,7 +63,7 @@ async def tail(
                 request = r.Sql(query, chosen | {"after": after, "last": last}, "json")
                 async with aclosing(auditor.pages(request)) as pages:
                     async for page in pages:
-                        for row in decode_exactly(page.rows, list[list[Any]]):
+                        for row in from_json(page.rows, list[list[Any]], exact=True):
                             event = dict(zip(page.columns, row, strict=True))
                             sys.stdout.buffer.write((json_line if as_json else _line)(event))
                             after = event["seq"]

@@ -16,7 +16,6 @@ from batonlog_events.facts import OPEN
 from batonlog_events.parsing import heading_of
 from batonlog_events.rules.access import unknown_handoff
 from batonlog_events.verdict import Verdict
-from batonlog_projections.answers import decode_exactly
 
 WAIT_SECONDS_MAX = 300
 # Pushes are hints; an auditor gets none, and a progress note causes none.
@@ -35,9 +34,7 @@ async def publish(agent: Agent, event: bytes) -> tuple[Verdict, Sequence[p.Assig
     verdict = answered.verdict
     if verdict.go and heading_of(body).type == "effect":
         verdict = await _in_time(agent, body, verdict, time.monotonic() - sent_at)
-    for task in answered.tasks:
-        msgspec.structs.force_setattr(task.brief, "author", task.author)
-    return verdict, answered.tasks
+    return verdict, [p.attributed(task) for task in answered.tasks]
 
 
 async def _in_time(agent: Agent, body: bytes, verdict: Verdict, elapsed: float) -> Verdict:
@@ -54,13 +51,6 @@ async def _in_time(agent: Agent, body: bytes, verdict: Verdict, elapsed: float) 
             await agent.publish(freeing)
     message = "the `go` lapsed before it could be passed on; ask again under a new event ID"
     return replace(verdict, go=False, permit=None, message=message)
-
-
-async def show(agent: Agent, handoff: str) -> p.HandoffView:
-    """Unlike the SDK's, this keeps each number that a float would alter, as `msgspec.Raw`."""
-    view = decode_exactly(await agent.query(p.ShowQuery(handoff), msgspec.Raw), p.HandoffView)
-    msgspec.structs.force_setattr(view.brief, "author", view.author)
-    return view
 
 
 def has_news(items: Sequence[p.InboxItem]) -> bool:

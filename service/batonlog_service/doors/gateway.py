@@ -20,7 +20,8 @@ class Gateway:
     async def agent(self, name: str) -> Agent:
         if (agent := self._agents.get(name)) is None:
             url, folder = self._workspace.url, self._workspace.folder
-            agent = self._agents[name] = Agent(name, url=url, data=folder, via=self._via)
+            agent = Agent(name, url=url, data=folder, via=self._via, exact=True)
+            self._agents[name] = agent
         session, _ = await agent.connect()
         if session.ended is not None:
             # The broker refused its key. That is for good, unless the key was only replaced.

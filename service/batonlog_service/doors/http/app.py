@@ -111,7 +111,7 @@ class _Api:
         handoff = request.path_params["id"]
         if asked.wait:
             await self._held(request, calls.wait(agent, handoff, asked.wait))
-        return _json(await calls.show(agent, handoff))
+        return _json(await agent.show(handoff))
 
     async def query(self, request: Request) -> Response:
         agent, _ = await self._open(request, shapes.NoParameters)

@@ -16,7 +16,6 @@ from batonlog_events.brief import Strict
 from batonlog_events.events import EVENT_TYPES
 from batonlog_events.limits import MIB, Count, Id
 from batonlog_projections import catalog
-from batonlog_projections.answers import decode_exactly
 from batonlog_service.auditor import Auditor
 from batonlog_service.doors import calls
 from batonlog_service.doors.mcp import answers
@@ -135,7 +134,7 @@ async def _wait(agent: Agent, asked: _Wait) -> Answer:
 @_tool("show", p.ShowQuery)
 async def _show(agent: Agent, asked: p.ShowQuery) -> Answer:
     """Show a handoff: its state, who is responsible, its brief with all evidence, its result."""
-    return answers.of_handoff(await calls.show(agent, asked.handoff))
+    return answers.of_handoff(await agent.show(asked.handoff))
 
 
 @_tool("can", p.CanQuery)
@@ -147,7 +146,7 @@ async def _can(agent: Agent, asked: p.CanQuery) -> Answer:
 @_tool("approvals", p.ApprovalsQuery)
 async def _approvals(agent: Agent, asked: p.ApprovalsQuery) -> Answer:
     """List the effects that wait for approval, each with its arguments and digest."""
-    found = decode_exactly(await agent.query(asked, msgspec.Raw), list[p.ApprovalView])
+    found = await agent.query(asked, list[p.ApprovalView])
     return answers.of_list("approvals", found)
 
 

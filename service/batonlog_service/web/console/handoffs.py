@@ -7,7 +7,6 @@ from starlette.responses import Response
 
 from batonlog_events.facts import Phase
 from batonlog_events.verdict import shown
-from batonlog_service.doors import calls
 from batonlog_service.web.console.timeline import timeline
 from batonlog_service.web.console.visit import Problem, Visit
 
@@ -23,7 +22,7 @@ async def handoffs(visit: Visit) -> Response:
 
 
 async def handoff(visit: Visit) -> Response:
-    view = await calls.show(visit.me, visit.text("id"))
+    view = await visit.me.show(visit.text("id"))
     [standing] = await visit.rows("handoff", handoff=view.id)
     first = standing["offer_seq"]
     (events, older), effects = await asyncio.gather(
