@@ -1,8 +1,7 @@
 """A map whose cold rows live in a store, so that memory follows open work."""
 
 from collections.abc import Callable, Iterable
-from itertools import chain
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
@@ -18,15 +17,8 @@ class StoreDamaged(Exception):
     """The store's rows are not what was saved. It must be rebuilt from the ledger."""
 
 
-class Changes(NamedTuple):
-    """Encoded rows by key: those that leave memory, and those that stay in it."""
-
-    cold: dict[str, bytes]
-    resident: dict[str, bytes]
-
-
 class Store(Protocol):
-    """Rows as of the last snapshot."""
+    """Rows that have been shelved, and those that stayed in memory at the last snapshot."""
 
     def reader(self, table: str) -> Callable[[str], bytes | None]: ...
 
@@ -61,7 +53,7 @@ class SeenEvents:
             raise KeyError(key)
         return seen
 
-    def drain(self) -> dict[str, Seen]:
+    def shelve(self) -> dict[str, Seen]:
         recent, self.recent = self.recent, {}
         return recent
 
@@ -79,7 +71,8 @@ class Table(Generic[Row]):
         self._read = store.reader(name)
         self._decode = msgspec.msgpack.Decoder(row_type).decode
         self._changed: dict[str, Row] = {}
-        self._fetched: list[str] = []
+        self._staying: dict[str, Row] = {}
+        self._fetched: set[str] = set()
         self.fetched_bytes = 0
         self.in_memory = {key: self._decode(data) for key, data in store.residents(name)}
 
@@ -90,7 +83,7 @@ class Table(Generic[Row]):
                 row = self.in_memory[key] = self._decode(data)
             except ValueError as error:
                 raise StoreDamaged(f"a row of {self.name}: {error}") from None
-            self._fetched.append(key)
+            self._fetched.add(key)
             self.fetched_bytes += len(data) + _ROW_OVERHEAD_BYTES
         return row
 
@@ -103,20 +96,23 @@ class Table(Generic[Row]):
         """Also call this after changing a row in place."""
         self.in_memory[key] = self._changed[key] = row
 
-    def drain(self) -> Changes:
-        """Hands over what changed, and forgets cold rows. The store must have them next."""
-        stays, changed, rows = self._stays, self._changed, self.in_memory
-        resident = (
-            {key: _encode(row) for key, row in changed.items() if stays(row)} if stays else {}
-        )
-        for key in resident:
-            del changed[key]
-        cold = dict(zip(changed, map(_encode, changed.values()), strict=True))
-        if stays is None:
-            rows.clear()
-        else:
-            for key in chain(cold, self._fetched):
-                if key not in resident:
-                    rows.pop(key, None)
-        self._changed, self._fetched, self.fetched_bytes = {}, [], 0
-        return Changes(cold, resident)
+    def shelve(self) -> dict[str, bytes]:
+        """Hands over the changed rows that leave memory. The store must have them next."""
+        stays, staying, cold = self._stays, self._staying, {}
+        for key, row in self._changed.items():
+            if stays and stays(row):
+                staying[key] = row
+            else:
+                cold[key] = _encode(row)
+                del self.in_memory[key]
+                staying.pop(key, None)
+        self._changed.clear()
+        return cold
+
+    def drain(self) -> dict[str, bytes]:
+        """After `shelve`, for a snapshot: the changed rows that stay. Forgets those only read."""
+        staying, self._staying = self._staying, {}
+        for key in self._fetched - staying.keys():
+            self.in_memory.pop(key, None)
+        self._fetched, self.fetched_bytes = set(), 0
+        return {key: _encode(row) for key, row in staying.items()}

@@ -129,11 +129,11 @@ def execute(statement):
 LOCAL_HARM = {
     "not a database": lambda path: path.write_bytes(b"junk" * 2000),
     "shortened": lambda path: os.truncate(path, 8192),
-    "head": execute("UPDATE head SET head = substr(head, 2)"),
-    "resident row": execute("UPDATE resident_agents SET data = substr(data, 2)"),
-    "cold row": execute("UPDATE packs SET data = substr(data, 2)"),
-    "record": execute("UPDATE records SET data = substr(data, 1, length(data) - 1)"),
-    "index": execute("UPDATE seen SET place = 3 WHERE place = 2"),
+    "head": execute("UPDATE head SET value = substr(value, 2)"),
+    "resident row": execute("UPDATE resident_agents SET value = substr(value, 2)"),
+    "cold row": execute("UPDATE packs SET value = substr(value, 2)"),
+    "record": execute("UPDATE records SET value = substr(value, 1, length(value) - 1)"),
+    "index": execute("UPDATE seen SET number = 3 WHERE number = 2"),
 }
 
 
@@ -145,7 +145,7 @@ async def test_a_damaged_local_store_is_rebuilt(rig, harm, caplog):
 
     def is_saved():
         with closing(sqlite3.connect(path)) as database:
-            return database.execute("SELECT 1 FROM seen WHERE place = ?", (last.seq,)).fetchall()
+            return database.execute("SELECT 1 FROM seen WHERE number = ?", (last.seq,)).fetchall()
 
     await eventually(is_saved)
     await rig.stop()

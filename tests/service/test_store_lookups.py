@@ -22,8 +22,10 @@ def test_lookups_agree_with_a_dict(tmp_path, seed):
             assert state.sources.get(key) == expected.get(key)
             if random.random() < 0.1:
                 state.sources.put(key, expected.setdefault(key, str(step)))
-            if random.random() < 0.02:
-                store.save(state, Head(), {})
+            if (dice := random.random()) < 0.06:
+                store.shelve(state, {})
+            if dice < 0.02:
+                store.save(state, Head())
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -35,11 +37,14 @@ def test_a_restart_has_the_rows_that_stay_in_memory_and_finds_the_others(tmp_pat
             state.tables.append(table := Table("texts", str, store, stays=str.isupper))
             assert table.in_memory == {key: row for key, row in expected.items() if row.isupper()}
             assert {key: table[key] for key in expected} == expected
-            for _ in range(3):
+            for round in range(5):
                 for key in map(str, random.sample(range(400), 150)):
                     expected[key] = random.choice("aA") * random.randint(1, 2000)
                     table.put(key, expected[key])
-                store.save(state, Head(), {})
+                store.shelve(state, {})
+                assert {key: table[key] for key in expected} == expected
+                if round % 2 == 0:
+                    store.save(state, Head())
 
 
 @pytest.mark.parametrize("place", ["header", "schema"])

@@ -49,15 +49,18 @@ _SLOW_DOWN = (
     "Nothing that the broker has acknowledged is dropped"
 )
 # These bound the memory for rows not yet saved, and what a restart must replay.
-_UNSAVED_ENTRIES_MAX = 12288
-_UNSAVED_BYTES_MAX = 24 * MIB
+_UNSAVED_ENTRIES_MAX, _UNSAVED_RECORDS_MAX = 32_768, 4096
+_UNSAVED_BYTES_MAX = 32 * MIB
+_UNSHELVED_BYTES_MAX = MIB // 2
 _encode = msgspec.json.Encoder().encode
 
 
 class Snapshots(Store, Protocol):
     head: Head
 
-    def save(self, state: State, head: Head, records: dict[int, bytes]) -> None: ...
+    def shelve(self, state: State, records: dict[int, bytes]) -> None: ...
+
+    def save(self, state: State, head: Head) -> None: ...
 
 
 @dataclass(slots=True)
@@ -87,8 +90,8 @@ class Aggregator:
         self._lane_events_left, self._lanes_starved = 0, False
         # By agent: a message that is partly decided.
         self._opened: dict[str, tuple[Seal, list[tuple[bytes, bytes]]]] = {}
-        self._unsaved: dict[int, bytes] = {}
-        self._unsaved_bytes = 0
+        self._unshelved: dict[int, bytes] = {}
+        self._unshelved_bytes = self._unsaved_bytes = 0
         self._batch: Batch | None = None
         self._passed_on: Outgoing = []
 
@@ -100,6 +103,7 @@ class Aggregator:
         self.lanes.restore(self.cursor.deferred)
         if record.entries:
             self._keep(data)
+        self.shelve_if_due()
         if self.should_save:
             self.save()
 
@@ -194,6 +198,7 @@ class Aggregator:
     def should_save(self) -> bool:
         return (
             self._unsaved_bytes > _UNSAVED_BYTES_MAX
+            or self.head.number - self._store.head.number > _UNSAVED_RECORDS_MAX
             or self.head.seq - self._store.head.seq > _UNSAVED_ENTRIES_MAX
             or sum([table.fetched_bytes for table in self.state.tables]) > _UNSAVED_BYTES_MAX
         )
@@ -204,9 +209,19 @@ class Aggregator:
 
     def save(self) -> None:
         """Only while all that has been decided is on disk."""
+        self._shelve()
+        self._store.save(self.state, self.head)
+        self._unsaved_bytes = 0
+
+    def shelve_if_due(self) -> None:
+        """Between records, and best while one is being appended."""
+        if self._unshelved_bytes > _UNSHELVED_BYTES_MAX:
+            self._shelve()
+
+    def _shelve(self) -> None:
         assert self._batch is None
-        self._store.save(self.state, self.head, self._unsaved)
-        self._unsaved, self._unsaved_bytes = {}, 0
+        self._store.shelve(self.state, self._unshelved)
+        self._unshelved, self._unshelved_bytes = {}, 0
 
     def _open_batch(self, now: int) -> Batch:
         if self._batch is None:
@@ -229,8 +244,9 @@ class Aggregator:
         )
 
     def _keep(self, record: bytes) -> None:
-        self._unsaved[self.head.seq] = record
-        self._unsaved_bytes += content_size(record)
+        self._unshelved[self.head.seq] = record
+        self._unshelved_bytes += (size := content_size(record))
+        self._unsaved_bytes += size
 
     def _answer(self, agent: str, data: bytes, batch: Batch, now: int) -> None:
         outbox = batch.outbox

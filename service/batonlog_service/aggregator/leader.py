@@ -156,8 +156,10 @@ class Leader:
                     retired = core.retired_keys() if commit.keys_retired else None
                     self._chores.start(self._commit(commit, retired))
                     intake.trim_if_due(idle=False)
-                    if core.intake:
-                        await asyncio.sleep(0)
+                    # The append goes out first; what follows is done while it is on its way.
+                    await asyncio.sleep(0)
+                    core.shelve_if_due()
+                    if core.intake or not self._appending_since:
                         continue
             if not self._appending_since and (core.has_work or self._outage or core.should_save):
                 await asyncio.sleep(0)

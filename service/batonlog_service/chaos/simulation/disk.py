@@ -8,13 +8,17 @@ from typing import NamedTuple
 
 from batonlog_events.ledger import Head, Seen
 from batonlog_events.state import State
-from batonlog_events.table import Changes
+
+
+class _Part(NamedTuple):
+    cold: dict[str, dict[str, bytes]]
+    resident: dict[str, dict[str, bytes]]
+    seen: dict[str, Seen]
 
 
 class _Snapshot(NamedTuple):
     head: Head
-    changes: dict[str, Changes]
-    seen: dict[str, Seen]
+    parts: list[_Part]
 
 
 @dataclass
@@ -38,8 +42,10 @@ class MemoryStore:
         self.rows: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
         self._resident: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
         self._seen: dict[str, Seen] = {}
-        for snapshot in disk.snapshots:
-            self._take_in(snapshot)
+        self._shelved: list[_Part] = []
+        for self.head, parts in disk.snapshots:
+            for part in parts:
+                self._take_in(part)
 
     def close(self) -> None:
         pass
@@ -53,21 +59,28 @@ class MemoryStore:
     def seen(self, key: str) -> Seen | None:
         return self._seen.get(key)
 
-    def save(self, state: State, head: Head, records: dict[int, bytes]) -> None:
-        changes = {table.name: table.drain() for table in state.tables}
-        self._take_in(snapshot := _Snapshot(head, changes, state.seen.drain()))
+    def shelve(self, state: State, records: dict[int, bytes]) -> None:
+        cold, seen = {table.name: table.shelve() for table in state.tables}, state.seen.shelve()
+        self._shelved.append(part := _Part(cold, {}, seen))
+        self._take_in(part)
+
+    def save(self, state: State, head: Head) -> None:
+        last = _Part({}, {table.name: table.drain() for table in state.tables}, {})
+        self._take_in(last)
+        snapshot, self._shelved, self.head = _Snapshot(head, [*self._shelved, last]), [], head
         if self._may_write():
             self._disk.snapshots.append(snapshot)
 
-    def _take_in(self, snapshot: _Snapshot) -> None:
-        self.head = snapshot.head
-        self._seen |= snapshot.seen
-        for table, (cold, resident) in snapshot.changes.items():
-            if cold or resident:
-                self.rows[table] |= cold | resident
-                self._resident[table] |= resident
-                for key in cold:
-                    self._resident[table].pop(key, None)
+    def _take_in(self, part: _Part) -> None:
+        self._seen |= part.seen
+        for table, rows in (*part.cold.items(), *part.resident.items()):
+            if rows:
+                self.rows[table] |= rows
+        for table, rows in part.cold.items():
+            for key in rows:
+                self._resident[table].pop(key, None)
+        for table, rows in part.resident.items():
+            self._resident[table] |= rows
 
 
 class MemoryWitness:

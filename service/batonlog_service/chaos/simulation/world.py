@@ -73,6 +73,7 @@ class World:
         """So that even a short run has snapshots, records cut inside a message, and floods."""
         limits = [
             (core, "_UNSAVED_ENTRIES_MAX", (2, 8)),
+            (core, "_UNSHELVED_BYTES_MAX", (0, 2000)),
             (core, "_LANE_EVENTS_PER_RECORD", (1, 4)),
             (batch, "RECORD_BYTES_TARGET", (1, 2000)),
             (lanes, "RECORD_BYTES_TARGET", (1, 2000)),
