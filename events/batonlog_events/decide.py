@@ -118,6 +118,8 @@ def recall(state: State, author: str, nonce: bytes, body: bytes) -> Verdict | No
     """The verdict that an event already has, for a sender who missed it."""
     event_id = heading_of(body).id
     first = None if event_id is None else state.seen.get(event_key(author, event_id))
+    if first is None and event_id is not None:
+        return None
     earlier, _ = _earlier(state, author, first, body)
     if earlier is None:
         return None

@@ -61,7 +61,7 @@ def parse_event(body: bytes) -> Event:
         event = _read_quickly(body)
         # Bytes that our own encoder would write hold no key twice, and no digit that a float loses.
         plain = _encode(event) == body
-        if not plain or body.count(b"[") + body.count(b"{") > EVENT_DEPTH_MAX:
+        if not plain or _brackets(body) > EVENT_DEPTH_MAX:
             _check_depth(json.loads(body, object_pairs_hook=unique_keys, parse_float=Decimal))
         if not plain and _is_weighed(event):
             event = _read_exactly(body)
@@ -70,6 +70,11 @@ def parse_event(body: bytes) -> Event:
     except (ValueError, ArithmeticError) as error:
         raise _not_json(error) from None
     return event
+
+
+def _brackets(body: bytes) -> int:
+    # Unlike `count`, `replace` finds a byte with memchr, which is several times quicker.
+    return len(body) - len(body.replace(b"[", b"").replace(b"{", b""))
 
 
 def _is_weighed(event: Event) -> bool:
