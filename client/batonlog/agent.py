@@ -1,6 +1,7 @@
 """The front door: one agent's connection to its workspace."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from types import TracebackType
@@ -72,6 +73,7 @@ class Agent:
         self._connection: tuple[Session, Watcher] | None = None
         self._connecting = asyncio.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._thread = 0
         self._handler: tuple[Handler, HandlerOptions] | None = None
 
     @property
@@ -104,6 +106,9 @@ class Agent:
 
     def _connected(self) -> tuple[Session, Watcher] | None:
         """A connection belongs to one event loop, and is gone with it."""
+        # On Python 3.11, asking for the running loop takes a system call.
+        if self._loop and self._loop.is_running() and self._thread == threading.get_ident():
+            return self._connection
         if (loop := asyncio.get_running_loop()) is not self._loop:
             if self._connection and self._loop and not self._loop.is_closed():
                 raise RuntimeError(
@@ -111,6 +116,7 @@ class Agent:
                     "or a BlockingAgent, which threads can share"
                 )
             self._loop, self._connection, self._connecting = loop, None, asyncio.Lock()
+        self._thread = threading.get_ident()
         return self._connection
 
     async def close(self) -> None:

@@ -69,9 +69,13 @@ def _unaltered(text: str) -> float | msgspec.Raw:
     return number if _encode(number := float(text)) == text.encode() else msgspec.Raw(text)
 
 
-def from_json(data: bytes | msgspec.Raw, kind: type[Value], exact: bool) -> Value:
+def decoder(kind: type[Value], exact: bool) -> msgspec.json.Decoder[Value]:
     """With `exact`, an untyped number stays `Raw` unless a float is written with its digits."""
-    return msgspec.json.Decoder(kind, float_hook=_unaltered if exact else None).decode(data)
+    return msgspec.json.Decoder(kind, float_hook=_unaltered if exact else None)
+
+
+def from_json(data: bytes | msgspec.Raw, kind: type[Value], exact: bool) -> Value:
+    return decoder(kind, exact).decode(data)
 
 
 def event_bytes(event: EventLike) -> bytes:

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from batonlog.credentials import Address
-from batonlog.encoding import from_json
+from batonlog.encoding import decoder
 from batonlog.errors import BatonlogError, Pending, Unreachable, error_for, refusal
 from batonlog.link import Link
 from batonlog.publisher import Publisher
@@ -38,7 +38,7 @@ class _Question:
 
 class Session:
     def __init__(self, address: Address, via: str | None = None, exact: bool = False) -> None:
-        self.exact = exact
+        self.exact, self._decode_push = exact, decoder(Push, exact).decode
         credentials = address.credentials()
         self.name, self.workspace = credentials.name, credentials.workspace
         self._id = (f"{via}{VIA_MARK}" if via else "") + os.urandom(12).hex()
@@ -151,7 +151,7 @@ class Session:
                 return
             data = b"".join(self._parts.pop(subject))
         try:
-            push = from_json(data, Push, self.exact)
+            push = self._decode_push(data)
         except ValueError as error:
             # Other agents can make the broker drop its acknowledgements here.
             log.debug("ignored a message that the service did not send: %s", error)

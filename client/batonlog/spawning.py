@@ -15,8 +15,9 @@ _WATCH_INPUT = 'exec 9<&0; (read _ <&9; kill -9 $$) >/dev/null 2>&1 & exec "$@"'
 
 def spawn(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
     """Call it from a thread that lasts: Linux's signal comes when the spawning thread ends."""
-    # Its own session, so that Ctrl-C reaches the parent alone, which stops things in order.
-    options |= {"stdin": subprocess.PIPE, "start_new_session": True}
+    # Its own group, so that Ctrl-C reaches the parent alone, which stops things in order. Not its
+    # own session: Linux shares the processor equally between those, whatever their priorities.
+    options |= {"stdin": subprocess.PIPE, "process_group": 0}
     if sys.platform != "linux":
         return subprocess.Popen(["/bin/sh", "-c", _WATCH_INPUT, "sh", *command], **options)
     prctl, parent = ctypes.CDLL(None).prctl, os.getpid()

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
-from weakref import WeakValueDictionary
+from weakref import ref
 
 import msgspec
 
@@ -18,6 +18,7 @@ _POLL_SECONDS = 0.2
 _PUSHED_POLL_SECONDS = 2.0
 _POLL_COUNT = 1000
 _CHANGES_KEPT = 256
+_SWEEP_MIN = 256
 
 
 class Watch:
@@ -69,7 +70,9 @@ class Watch:
 class Watcher:
     def __init__(self, session: Session) -> None:
         self._session, self._loop = session, asyncio.get_running_loop()
-        self._watches: WeakValueDictionary[str, Watch] = WeakValueDictionary()
+        # Swept now and then, which costs a third of what a WeakValueDictionary does.
+        self._watches: dict[str, ref[Watch]] = {}
+        self._sweep_at = _SWEEP_MIN
         self._awaited: dict[str, Watch] = {}
         self._poller: asyncio.Task[None] | None = None
         self._ask_now = asyncio.Event()
@@ -77,8 +80,12 @@ class Watcher:
         session.link.on_connect.append(self._on_connect)
 
     def watch(self, handoff_id: str) -> Watch:
-        if (watch := self._watches.get(handoff_id)) is None:
-            watch = self._watches[handoff_id] = Watch(handoff_id)
+        if (known := self._watches.get(handoff_id)) and (watch := known()):
+            return watch
+        if len(self._watches) >= self._sweep_at:
+            self._watches = {name: known for name, known in self._watches.items() if known()}
+            self._sweep_at = 2 * len(self._watches) + _SWEEP_MIN
+        self._watches[handoff_id] = ref(watch := Watch(handoff_id))
         return watch
 
     def expect_pushes(self, watch: Watch, missed_none: bool) -> None:
@@ -113,12 +120,13 @@ class Watcher:
 
     def _on_push(self, push: Push) -> None:
         for change in push.changes:
-            if watch := self._watches.get(change.handoff):
+            if (known := self._watches.get(change.handoff)) and (watch := known()):
                 watch.note(change)
 
     def _on_connect(self) -> None:
-        for watch in self._watches.values():
-            watch.ask_at = 0
+        for known in self._watches.values():
+            if watch := known():
+                watch.ask_at = 0
         self._ask_now.set()
 
     def _fail(self, watches: list[Watch], error: BatonlogError) -> None:

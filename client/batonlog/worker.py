@@ -90,12 +90,16 @@ class Worker:
         finally:
             self._stop.set()
             self._wake.set()
-            await self._give_back(taking)
-            leases.stop()
-            self._threads.close()
-            session.on_push.remove(self._on_push)
-            session.link.on_connect.remove(self._hint)
-            session.link.on_revoked.remove(self._hint)
+            try:
+                await self._give_back(taking)
+            finally:
+                for job in (taking, *self._running.values()):
+                    job.cancel()
+                leases.stop()
+                self._threads.close()
+                session.on_push.remove(self._on_push)
+                session.link.on_connect.remove(self._hint)
+                session.link.on_revoked.remove(self._hint)
 
     async def _connect(self) -> Session | None:
         """A worker may start before its service does."""
@@ -156,6 +160,9 @@ class Worker:
                 take, self._hinted = None, True
                 for assignment in answer.tasks:
                     self._start(assignment, loop)
+                # A quick handler's result leaves first; the next take is checked during its fsync.
+                for _ in range(2):
+                    await asyncio.sleep(0)
 
     def _start(self, assignment: Assignment, loop: asyncio.AbstractEventLoop) -> None:
         task: Task[Any] = Task(self.agent, assignment)
@@ -232,9 +239,6 @@ class Worker:
                 if held:
                     await asyncio.wait(held.values(), timeout=_GIVE_BACK_SECONDS / 4)
                 await asyncio.gather(*(_release(self.agent, task) for task in held))
-        taking.cancel()
-        for runner in self._running.values():
-            runner.cancel()
 
 
 async def _release(agent: "Agent", task: Task[Any]) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from batonlog.threads import run_loop
-from batonlog_service.cli.common import EXIT_REFUSED, exit_with
+from batonlog_service.cli.common import EXIT_REFUSED
 from batonlog_service.cli.output import print_json, printable
 
 _SECONDS_USUAL = 60.0
@@ -46,31 +46,27 @@ def chaos(
     events: int,
     rate: float,
     cases: int,
-) -> None:
+) -> int:
     """Kill, pause and partition a scratch service under load, and check every promise.
 
     The last line is JSON. A run that fails keeps its folder, with the logs and the ledger.
     """
     seed = secrets.randbelow(10**6) if seed is None else seed
     lasts = seconds or (0 if faults or events else _SECONDS_USUAL)
+    from batonlog_service.chaos.live.run import Plan, Run
 
-    def run() -> int:
-        from batonlog_service.chaos.live.run import Plan, Run
-
-        root = Path(tempfile.mkdtemp(prefix="batonlog-chaos-"))
-        plan, keep = Plan(seed, lasts, faults, events, cluster, rate, cases), False
-        try:
-            result = run_loop(Run(root, plan, lambda line: click.echo(line, err=True)).perform())
-            keep = bool(result.report.violations)
-        finally:
-            if not keep:
-                shutil.rmtree(root)
-        for example in result.report.examples:
-            click.echo(printable(example, keep_lines=True), err=True)
-        if keep:
-            click.echo(f"seed {seed} failed; its logs and ledger are in {root}", err=True)
-        summary = result.report.summary(result.faults)
-        print_json({"seed": seed, "cluster": cluster, "seconds": result.seconds, **summary})
-        return EXIT_REFUSED if keep else 0
-
-    exit_with(run)
+    root = Path(tempfile.mkdtemp(prefix="batonlog-chaos-"))
+    plan, keep = Plan(seed, lasts, faults, events, cluster, rate, cases), False
+    try:
+        result = run_loop(Run(root, plan, lambda line: click.echo(line, err=True)).perform())
+        keep = bool(result.report.violations)
+    finally:
+        if not keep:
+            shutil.rmtree(root)
+    for example in result.report.examples:
+        click.echo(printable(example, keep_lines=True), err=True)
+    if keep:
+        click.echo(f"seed {seed} failed; its logs and ledger are in {root}", err=True)
+    summary = result.report.summary(result.faults)
+    print_json({"seed": seed, "cluster": cluster, "seconds": result.seconds, **summary})
+    return EXIT_REFUSED if keep else 0

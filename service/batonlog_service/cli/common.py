@@ -1,7 +1,6 @@
 """What commands share: their options, their connection, and their exit status."""
 
 import math
-import sys
 from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any
@@ -52,10 +51,6 @@ data_option = click.option(
     callback=lambda context, _, value: value or context.find_root().obj,
     help="The workspace's folder. [default: $BATONLOG_DATA, or .batonlog]",
 )
-
-
-def exit_with(run: Callable[[], int | None]) -> None:
-    sys.exit(run() or 0)
 
 
 def as_agent(timeout: float | None = 30.0) -> Callable[[AsyncCommand], Command]:

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import re
 import signal
 import socket
@@ -22,6 +23,8 @@ from batonlog_service.probes import answer_probes
 from batonlog_service.workspace import EXIT_FATAL, Fatal, Workspace
 
 log = logging.getLogger("batonlog")
+
+_PROJECTOR_NICENESS = 10
 
 
 def _name(context: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
@@ -101,6 +104,8 @@ def _started(
 
         return run_aggregator(workspace, name, on_ready)
     if role == "projector":
+        # It uses the moments in which agents and aggregator wait. Threads inherit this at birth.
+        os.nice(_PROJECTOR_NICENESS)
         from batonlog_service.projector.process import run_projector
 
         return run_projector(workspace, name, on_ready)

@@ -5,7 +5,7 @@ import time
 
 import click
 
-from batonlog_service.cli.common import EXIT_REFUSED, exit_with
+from batonlog_service.cli.common import EXIT_REFUSED
 from batonlog_service.cli.output import print_json, printable
 
 
@@ -25,7 +25,7 @@ def simulate(
     crash_at: int | None,
     fuzz: bool,
     jobs: int,
-) -> None:
+) -> int:
     """Run the real aggregator and rules on a virtual clock, network and disk, under faults.
 
     A failure prints the command that repeats it. The last line is JSON.
@@ -34,18 +34,14 @@ def simulate(
         raise click.UsageError("give only one of --every-step, --crash-at and --fuzz")
     count = seeds or (200 if seed is None else 1)
     first = secrets.randbelow(10**9) if seed is None else seed
+    from batonlog_service.chaos.campaign import Mode, run_seeds
 
-    def run() -> int:
-        from batonlog_service.chaos.campaign import Mode, run_seeds
-
-        started = time.monotonic()
-        totals = run_seeds(range(first, first + count), Mode(fuzz, every_step, crash_at), jobs)
-        for example in totals.report.examples:
-            click.echo(printable(example), err=True)
-        seconds = round(time.monotonic() - started, 1)
-        about = {"seed": first, "seeds": count, "runs": totals.runs, "failed_runs": totals.failed}
-        about_all = {"seconds": seconds, "fingerprint": f"{totals.fingerprint:016x}"}
-        print_json(about | about_all | totals.report.summary(totals.faults))
-        return EXIT_REFUSED if totals.report.violations else 0
-
-    exit_with(run)
+    started = time.monotonic()
+    totals = run_seeds(range(first, first + count), Mode(fuzz, every_step, crash_at), jobs)
+    for example in totals.report.examples:
+        click.echo(printable(example), err=True)
+    seconds = round(time.monotonic() - started, 1)
+    about = {"seed": first, "seeds": count, "runs": totals.runs, "failed_runs": totals.failed}
+    about_all = {"seconds": seconds, "fingerprint": f"{totals.fingerprint:016x}"}
+    print_json(about | about_all | totals.report.summary(totals.faults))
+    return EXIT_REFUSED if totals.report.violations else 0
