@@ -41,7 +41,9 @@ class Intake:
         system: Link,
         chores: Chores,
         on_halt: Callable[[], None],
+        look_seconds: Callable[[], float],
     ) -> None:
+        self._look_seconds = look_seconds
         self._workspace, self._core, self._chores = workspace, core, chores
         self._jetstream, self._system, self._on_halt = jetstream, system, on_halt
         self._stream = workspace.subjects.intake_stream
@@ -136,7 +138,8 @@ class Intake:
                 if unread and read_before == self._next_to_read and self._has_room:
                     self._reader.restart()
                 read_before = self._next_to_read if unread else 0
-            await set_within(self._look_now, _LOOK_AGAIN_SECONDS if self.is_away else _LOOK_SECONDS)
+            rest = _LOOK_SECONDS if read_before else self._look_seconds()
+            await set_within(self._look_now, _LOOK_AGAIN_SECONDS if self.is_away else rest)
 
     async def _replace_if_halted(self) -> None:
         account, core = self._workspace.authority.service_account.public, self._core

@@ -19,7 +19,7 @@ log = logging.getLogger("batonlog")
 _STALE_SECONDS = 15.0
 _SCRUB_WORK_SECONDS = 0.01
 _SCRUB_BRISK_SECONDS = 0.5
-_SCRUB_RESTS_BRISK, _SCRUB_RESTS = 9, 300
+_SCRUB_RESTS_BRISK, _SCRUB_RESTS = 9, 800
 
 
 def damaged(finding: str, node: str | None = None) -> Fatal:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from batonlog.credentials import Credentials
 from batonlog.link import Link, NoAnswer
 from batonlog_events import queries
+from batonlog_events.limits import GRACE_MS_MAX
 from batonlog_events.rules.turn import Turn
 from batonlog_events.state import ADMIN
 from batonlog_service.aggregator.admission import Admission
@@ -32,7 +33,8 @@ _TURN_MS_MAX = 500
 # A longer gap between turns was an outage: a pause, a stalled broker, or a jump of the clock.
 _OUTAGE_MS = 2000
 _IDLE_MS = 1000
-_LOOK_SECONDS = 1.0
+_LOOK_SECONDS, _LOOK_AT_REST_SECONDS = 1.0, 5.0
+_REST_MS = 10_000
 _NODES_SECONDS = 30.0
 
 
@@ -54,7 +56,13 @@ class Leader:
         self._wake, self._reconnected = chores.wake, asyncio.Event()
         self._admission = Admission(workspace, core, link, system, chores)
         self._intake = Intake(
-            workspace, core, self._jetstream, system, chores, self._admission.watch_for_halting
+            workspace,
+            core,
+            self._jetstream,
+            system,
+            chores,
+            self._admission.watch_for_halting,
+            self._look_seconds,
         )
         self._leads = self._deposed = self._outage = False
         self._durable, self._appending_since = core.head, 0
@@ -204,12 +212,21 @@ class Leader:
             self._witness.sync()
         self._intake.trim_if_due(idle)
 
+    def _look_seconds(self) -> float:
+        """Between looks at the broker. One node at rest can't fail in a way that needs haste."""
+        now, due = self._clock.now(), self._core.state.schedule.next_due()
+        is_at_rest = now - self._durable.time > _REST_MS and (
+            due is None or due > now + 2 * GRACE_MS_MAX
+        )
+        is_alone = self._workspace.settings.replicas == 1
+        return _LOOK_AT_REST_SECONDS if is_at_rest and is_alone else _LOOK_SECONDS
+
     async def _watch_ledger(self) -> None:
         """With nothing to append, no fence would tell a leader that it is cut off or replaced."""
         stream = self._subjects.ledger_stream
         while True:
             before = self._durable
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(self._look_seconds())
             info = None
             with suppress(NoAnswer, BrokerError):
                 info = await self._jetstream.try_call(f"STREAM.INFO.{stream}")
