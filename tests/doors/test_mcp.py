@@ -53,7 +53,7 @@ def model(cast, enter):
     """A client of a server in this process. Its `name` is its agent's."""
 
     async def connect(name, read_only=False, **options):
-        agent = await cast(name, via="mcp", **options)
+        agent = await cast(name, via="mcp", exact=True, **options)
         client = await enter(Client(mcp_server(agent, read_only)))
         client.name = agent.name
         return client

@@ -18,7 +18,10 @@ from story import BRIEF, WORKSPACE, Story
 class Unsaved(EmptyStore):
     head = Head()
 
-    def save(self, state, head, records):
+    def shelve(self, state, records):
+        pass
+
+    def save(self, state, head):
         pass
 
 
