@@ -190,7 +190,8 @@ async def test_a_new_intake_never_reuses_the_sequences_of_a_lost_one(rig):
 async def test_a_revocation_outlasts_the_broker(rig):
     gone = await rig.agent("gone")
     await (await rig.agent()).apply({"type": "revoke", "name": "gone"})
-    await rig.stop()
+    # While a starting broker loads the account for one login, it lets a second in for a moment.
+    await rig.close()
     rig.stop_broker()
     rig.start_broker()
     with pytest.raises(Revoked):
