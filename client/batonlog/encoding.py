@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Mapping
@@ -49,13 +50,24 @@ def _plain(value: Any) -> Any:
 
 
 _encode = msgspec.json.Encoder(enc_hook=_plain).encode
+_pack = msgspec.msgpack.Encoder(enc_hook=_plain).encode
+# A double whose exponent is all ones.
+_INFINITE_FLOAT = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
+
+
+def _may_be_infinite(value: Any) -> bool:
+    """MessagePack keeps a float's bits, and is far quicker to search than the value to walk."""
+    try:
+        return _INFINITE_FLOAT.search(_pack(value)) is not None
+    except OverflowError:
+        return True
 
 
 def to_json(value: Any) -> bytes:
     try:
         data = _encode(value)
-        if b"null" in data:
-            # msgspec writes NaN and infinity as null, which would change the content unnoticed.
+        # msgspec writes NaN and infinity as null, which would change the content unnoticed.
+        if b"null" in data and _may_be_infinite(value):
             plain = msgspec.to_builtins(value, enc_hook=_plain, builtin_types=(), str_keys=True)
             json.dumps(plain, allow_nan=False)
     except RecursionError:

@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Callable
-from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -17,6 +16,8 @@ from batonlog_events.verdict import Refusal, shown
 
 _MESSAGE_LENGTH_MAX = 400
 _FREE_FORM = {"payload", "result", "args", "value"}
+_SQUARED = bytes.maketrans(b"{}", b"[]")
+_NO_MARKS = bytes(byte for byte in range(256) if byte not in b'[]{}:"')
 _KINDS: list[type[Struct]] = [*EVENT_TYPES.values(), Brief, Claim, Source]
 _FIELD_NAMES = {name for kind in _KINDS for name in kind.__struct_fields__}
 
@@ -60,11 +61,14 @@ def parse_event(body: bytes) -> Event:
     try:
         event = _read_quickly(body)
         # Bytes that our own encoder would write hold no key twice, and no digit that a float loses.
-        plain = _encode(event) == body
-        if not plain or _brackets(body) > EVENT_DEPTH_MAX:
-            _check_depth(json.loads(body, object_pairs_hook=unique_keys, parse_float=Decimal))
-        if not plain and _is_weighed(event):
-            event = _read_exactly(body)
+        if (written := _encode(event)) != body:
+            _check_depth(structure := _structure(body))
+            if structure.count(b":") != _structure(written).count(b":"):
+                json.loads(body, object_pairs_hook=unique_keys)
+            if _is_weighed(event):
+                event = _read_exactly(body)
+        elif _brackets(body) > EVENT_DEPTH_MAX:
+            _check_depth(_structure(body))
     except RecursionError:
         raise _too_deep() from None
     except (ValueError, ArithmeticError) as error:
@@ -126,16 +130,19 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return value
 
 
-def _check_depth(value: Any) -> None:
-    level = [value]
+def _structure(text: bytes) -> bytes:
+    """The brackets and colons of valid JSON that are outside its strings, all brackets square."""
+    if b"\\" in text:
+        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = text.translate(_SQUARED, _NO_MARKS).replace(b'""', b"")
+    return b"".join(marks.split(b'"')[::2])
+
+
+def _check_depth(structure: bytes) -> None:
+    brackets = structure.replace(b":", b"")
     for _ in range(EVENT_DEPTH_MAX):
-        level = [
-            item
-            for container in level
-            for item in (container.values() if isinstance(container, dict) else container)
-            if isinstance(item, dict | list)
-        ]
-        if not level:
+        # Each round takes away the innermost level.
+        if not (brackets := brackets.replace(b"[]", b"")):
             return
     raise _too_deep()
 

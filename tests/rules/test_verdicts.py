@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batonlog_events.limits import EVENT_BYTES_MAX
+from batonlog_events.parsing import parse_event
 from batonlog_events.values import canonical, differing_paths
+from batonlog_events.verdict import Refusal
 from story import BRIEF, Story
 
 
@@ -226,3 +228,33 @@ json_values = st.recursive(
 def test_digests_and_comparison_agree_on_what_is_the_same(first, second):
     bodies = [json.dumps({"v": value}).encode() for value in (first, second)]
     assert (not differing_paths(*bodies)) == (canonical(first) == canonical(second))
+
+
+tricky_text = st.text('[]{}:"\\a', max_size=5).map(json.dumps)
+
+
+def wrapped(inner):
+    """JSON text with its depth, and whether an object in it has a key twice."""
+
+    def join(opening, parts, closing, items, twice=False):
+        depth = 1 + max((item[1] for item in items), default=0)
+        return opening + ",".join(parts) + closing, depth, twice or any(i[2] for i in items)
+
+    def as_object(pairs):
+        parts, items = [f"{key}:{item[0]}" for key, item in pairs], [item for _, item in pairs]
+        return join("{", parts, "}", items, twice=len(dict(pairs)) < len(pairs))
+
+    arrays = st.lists(inner, max_size=3).map(lambda all: join("[", [i[0] for i in all], "]", all))
+    return arrays | st.lists(st.tuples(tricky_text, inner), max_size=3).map(as_object)
+
+
+@given(st.recursive(tricky_text.map(lambda text: (text, 0, False)), wrapped), st.integers(58, 62))
+def test_depth_and_repeated_keys_are_found_whatever_the_strings_hold(value, padding):
+    text, depth, twice = value
+    code = "too_deep" if 2 + padding + depth > 64 else "duplicate_key" if twice else None
+    try:
+        parse_event(offer("[" * padding + text + "]" * padding))
+    except Refusal as refusal:
+        assert refusal.code == code
+    else:
+        assert code is None

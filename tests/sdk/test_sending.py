@@ -71,12 +71,13 @@ async def test_each_end_and_each_silence_has_its_error(cast):
     [
         (float("nan"), "invalid_json"),
         ([None, float("inf")], "invalid_json"),
+        ({"a": [2**70, -float("inf")]}, "invalid_json"),
         (pydantic.RootModel[dict]({"rate": float("nan")}), "invalid_json"),
         (object(), "invalid_json"),
         ("\ud800", "invalid_json"),
         ("x" * 2**20, "too_large"),
     ],
-    ids=["nan", "infinity", "model", "object", "surrogate", "large"],
+    ids=["nan", "infinity", "beside a long integer", "model", "object", "surrogate", "large"],
 )
 async def test_what_json_cannot_carry_is_refused_and_never_changed(cast, payload, code):
     ann = await cast("ann")
