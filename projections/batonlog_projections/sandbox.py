@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
+from duckdb.sqltypes import DuckDBPyType
 from msgspec import Raw
 
 from batonlog_events.limits import MIB
@@ -29,6 +30,9 @@ _HARMLESS_TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "json_each", 
 _BARRED_FUNCTIONS = {"json_serialize_plan", "current_setting", "getenv", "write_log"}
 _ENGINE_VIEWS = ("duckdb_", "pg_", "pragma_", "sqlite_")
 _SCHEMAS = {"batonlog", "main", "log", "information_schema"}
+# In Arrow these become DuckDB's inner bytes, a negative number, or a time without its zone.
+_ALTERED_BY_ARROW = {"bignum", "bit", "uhugeint", "time with time zone"}
+_NESTED = {"list", "array", "map", "struct", "tuple", "union"}
 _encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
 
 
@@ -138,9 +142,21 @@ def _arrow_page(last: bool, schema: pa.Schema, batches: list[pa.RecordBatch]) ->
     return Page(last, arrow=sink.getvalue().to_pybytes())
 
 
+def _is_altered_by_arrow(kind: DuckDBPyType) -> bool:
+    if kind.id not in _NESTED:
+        return kind.id in _ALTERED_BY_ARROW
+    return any(isinstance(c, DuckDBPyType) and _is_altered_by_arrow(c) for _, c in kind.children)
+
+
 def arrow_pages(db: DuckDBPyConnection, sql: str, params: Parameters) -> Iterator[Page]:
     # A cursor's own Arrow reader would compute the whole result first.
-    reader = db.sql(_checked(db, sql), params=params).to_arrow_reader(_ARROW_ROWS)
+    relation = db.sql(_checked(db, sql), params=params)
+    for name, kind in zip(relation.columns, relation.types, strict=True):
+        if _is_altered_by_arrow(kind):
+            raise Refusal(
+                "query_failed", f"Parquet can't hold {shown(name)} as {kind}; cast it to VARCHAR"
+            )
+    reader = relation.to_arrow_reader(_ARROW_ROWS)
     columns = _distinct(reader.schema.names)
     schema = pa.schema(map(pa.Field.with_name, reader.schema, columns))
     batches, size = [], 0

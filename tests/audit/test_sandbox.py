@@ -191,3 +191,30 @@ async def test_a_query_that_never_got_a_thread_just_times_out(tables, monkeypatc
             await watchdog.run(db, list, seconds=0.01)
         release.set()
         assert (await occupying, watchdog.gave_up) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "123::BIGNUM",
+        "'101'::BIT",
+        "md5_number('a')",
+        "'12:00:00+02'::TIMETZ",
+        "[{'a': 1::BIGNUM}]",
+        "MAP {1: (1, 1::BIGNUM)}",
+        "[1]::BIGNUM[1]",
+    ],
+)
+def test_a_type_that_arrow_would_alter_is_refused(tables, value):
+    with tables.projections.reader() as db:
+        with pytest.raises(Refusal, match="cast it"):
+            next(sandbox.arrow_pages(db, f"SELECT {value} AS v", None))
+        [page] = sandbox.arrow_pages(db, f"SELECT {{'bit': ({value})::VARCHAR}} AS v", None)
+    assert pa.ipc.open_stream(page.arrow).read_all().num_rows == 1
+
+
+@pytest.mark.parametrize("pages", [sandbox.json_pages, sandbox.arrow_pages])
+def test_a_query_with_parameters_streams_too(tables, pages):
+    sql = "SELECT if(range < ?, range, error('computed ahead')) FROM range(100000000)"
+    with tables.projections.reader() as db:
+        assert not next(pages(db, sql, [50_000_000])).last
