@@ -13,7 +13,7 @@ from batonlog.a2a.errand import Errand
 from batonlog.a2a.journal import MessageIds, is_wanted
 from batonlog.a2a.remote import Remote, RemoteFailure
 from batonlog.agent import Agent
-from batonlog.errors import BatonlogError, Lost, Refused
+from batonlog.errors import Lost, Refused
 from batonlog.task import Task
 from batonlog.worker import Worker, run_until_signalled
 
@@ -75,7 +75,7 @@ class Bridge(Worker):
             raise RemoteFailure(f"the A2A agent at {self._remote.url} refused: {error}") from None
         except (asyncio.CancelledError, Lost):
             # Whatever is missed here, the next sweep finds.
-            with suppress(A2AError, BatonlogError, TimeoutError):
+            with suppress(Exception):
                 async with asyncio.timeout(_CANCEL_SECONDS):
                     await self._cancel_if_abandoned(task.id, errand.message_id, errand.journal.task)
             raise
@@ -94,7 +94,8 @@ class Bridge(Worker):
         while True:
             try:
                 await self._sweep()
-            except (A2AError, BatonlogError, ValueError) as error:
+            # For a malformed answer the SDK raises whatever its parser does.
+            except Exception as error:
                 log.warning("could not look over the tasks at %s: %s", self._remote.url, error)
             await asyncio.sleep(_SWEEP_SECONDS)
 

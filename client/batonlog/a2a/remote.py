@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -20,6 +21,7 @@ from a2a.client import (
 from a2a.utils.errors import A2AError, InternalError
 
 from batonlog.errors import BatonlogError, Fail, Retry
+from batonlog_events.limits import MIB
 
 Value = TypeVar("Value")
 
@@ -27,10 +29,36 @@ _BINDINGS = ["JSONRPC", "HTTP+JSON"]
 _PAGE_SIZE, _PAGES_MAX = 100, 10
 # Generous, since some agents ignore `returnImmediately` and answer when they have finished.
 _TIMEOUT = httpx.Timeout(300, connect=10)
+# A page of tasks holds a hundred briefs.
+_ANSWER_BYTES_MAX = 256 * MIB
+# httpx would send even these, and the token, to a proxy that the environment names.
+_NO_PROXY = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
+# The worker's concurrency is the limit; beyond httpx's own, calls would queue unseen.
+_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20)
+# An event's `trace` may be any text, and a header can't.
+_TRACEPARENT = re.compile("[0-9a-f-]+")
 
 
 class RemoteFailure(Fail, BatonlogError):
     """The remote agent refused the work, or failed at it."""
+
+
+class _BoundedClient(httpx.AsyncClient):
+    """httpx reads, and unpacks, an answer of any size into memory."""
+
+    async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        chunks, size, options["stream"] = [], 0, True
+        async with aclosing(await super().send(request, **options)) as answer:
+            async for chunk in answer.aiter_bytes():
+                if (size := size + len(chunk)) > _ANSWER_BYTES_MAX:
+                    raise RemoteFailure(
+                        f"the A2A agent's answer is larger than {_ANSWER_BYTES_MAX // MIB} MiB"
+                    )
+                chunks.append(chunk)
+        answer.headers.pop("content-encoding", None)
+        return httpx.Response(
+            answer.status_code, headers=answer.headers, content=b"".join(chunks), request=request
+        )
 
 
 def may_pass(error: A2AError) -> bool:
@@ -61,7 +89,9 @@ class Remote:
             raise ValueError(f"an A2A agent's URL starts with http:// or https://, unlike {url!r}")
         self.url, self._has_token, self._patience = url.rstrip("/"), bool(token), patience
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._http = httpx.AsyncClient(headers=headers, timeout=_TIMEOUT)
+        self._http = _BoundedClient(
+            headers=headers, timeout=_TIMEOUT, limits=_LIMITS, mounts=_NO_PROXY
+        )
         self._client: Client | None = None
 
     async def close(self) -> None:
@@ -109,7 +139,8 @@ class Remote:
             await asyncio.sleep(pause := min(pause * 2, 2.0))
 
     async def send(self, message: a2a.Message, trace: str | None) -> a2a.Task | a2a.Message:
-        context = ClientCallContext(service_parameters={"traceparent": trace} if trace else None)
+        headers = {"traceparent": trace} if trace and _TRACEPARENT.fullmatch(trace) else None
+        context = ClientCallContext(service_parameters=headers)
         request = a2a.SendMessageRequest(message=message)
         (reply,) = [r async for r in (await self.client()).send_message(request, context=context)]
         return reply.task if reply.HasField("task") else reply.message
