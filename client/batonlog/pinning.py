@@ -8,6 +8,7 @@ import hashlib
 import os
 import re
 import stat
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ from batonlog_events.limits import DOCUMENT_BYTES_MAX, MIB
 MISSING = "missing"
 _GIT = "git+file"
 _SECONDS = 20
+# A socket's timeout is for each read, so it never ends a response that trickles on.
+_DOWNLOAD_SECONDS = 300
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:")
 # Versions of other shapes were chosen by someone, and can't be compared with the real thing.
@@ -111,10 +114,12 @@ class Reach:
                     raise OSError(f"it redirects to {target!r}, which is outside `hosts`")
                 return super().redirect_request(*arguments)
 
-        digest, size = hashlib.sha256(), 0
+        digest, size, give_up_at = hashlib.sha256(), 0, time.monotonic() + _DOWNLOAD_SECONDS
         try:
             with urllib.request.build_opener(WithinReach).open(uri, timeout=_SECONDS) as response:
-                while chunk := response.read(MIB):
+                while chunk := response.read1(MIB):
+                    if time.monotonic() > give_up_at:
+                        raise OSError(f"it takes longer than {_DOWNLOAD_SECONDS} s to download")
                     if (size := size + len(chunk)) > DOCUMENT_BYTES_MAX:
                         raise OSError(f"it is larger than {DOCUMENT_BYTES_MAX:,} bytes")
                     digest.update(chunk)

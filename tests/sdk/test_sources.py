@@ -243,3 +243,19 @@ async def test_a_document_over_the_limit_is_refused_before_it_is_read(cast, tmp_
         file.truncate(DOCUMENT_BYTES_MAX + 1)
     with pytest.raises(Refused, match="too_large"):
         await (await cast("ann")).put_document("huge", huge, case="any")
+
+
+async def test_a_response_that_trickles_on_is_given_up(monkeypatch):
+    monkeypatch.setattr("batonlog.pinning._DOWNLOAD_SECONDS", 0.05)
+
+    async def trickle(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.0 200 OK\r\n\r\n")
+        while not writer.is_closing():
+            writer.write(b".")
+            await asyncio.sleep(0.01)
+
+    async with await asyncio.start_server(trickle, "127.0.0.1", 0) as server:
+        host = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        with pytest.raises(SourceUnavailable, match="takes longer than"):
+            await asyncio.to_thread(Reach([], [host]).version, f"http://{host}/")
