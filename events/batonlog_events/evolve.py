@@ -8,6 +8,7 @@ from batonlog_events.keys import public_bytes
 from batonlog_events.ledger import UNSEALED, Binding, Entry, Record, Seen
 from batonlog_events.limits import DOCUMENT_PREFIX
 from batonlog_events.state import (
+    BY_AGE,
     ROLE_PREFIX,
     Case,
     Evidence,
@@ -63,18 +64,20 @@ def load_state(store: Store) -> State:
     state = State(store)
     for agent in state.agents.in_memory.values():
         _index_agent(state, agent)
-    for handoff in sorted(state.handoffs.in_memory.values(), key=lambda h: h.queued_seq):
+    handoffs = sorted(state.handoffs.in_memory.values(), key=BY_AGE)
+    for handoff in handoffs:
         _index_opened(state, handoff)
-        _index_status(state, handoff)
         for uri in handoff.evidence.pins if handoff.evidence else ():
             _add(state.citing, source_key(handoff.opened.case, uri), handoff.id)
         if handoff.evidence and handoff.evidence.contested:
             state.contested[handoff.id] = None
         # A snapshot may fall in the middle of a cascade.
         state.unsettled[handoff.id] = None
+    for handoff in sorted(handoffs, key=lambda handoff: handoff.queued_seq):
+        _index_status(state, handoff)
     for grant in state.grants.in_memory.values():
         _index_grant(state, grant)
-    for effect in state.effects.in_memory.values():
+    for effect in sorted(state.effects.in_memory.values(), key=BY_AGE):
         _index_effect(state, effect)
     for approval in state.approvals.in_memory.values():
         _index_approval(state, approval)
@@ -320,8 +323,10 @@ def _index_approval(state: State, approval: f.ApprovalSet) -> None:
 
 def _effect_set(state: State, effect: f.EffectSet, seq: int, time: int) -> None:
     # An idempotent effect in doubt may be run again from another handoff of its case.
-    if before := state.effects.get(key := case_key(effect.case, effect.key)):
+    before = state.effects.get(key := case_key(effect.case, effect.key))
+    if before and before.seq != effect.seq:
         _remove(state.running_in, before.handoff, before.key)
+        _remove(state.running_on, (before.case, before.action, before.object), before.key)
     state.effects.put(key, effect)
     _index_effect(state, effect)
 

@@ -135,6 +135,7 @@ class Outbox:
             evidence = state.open[name].evidence
             if evidence and evidence.pins[uri].version != version:
                 behind.append(name)
+        behind.sort(key=lambda name: state.open[name].seq)
         # Descendants with a pin of their own are listed above, or not affected.
         for name in behind:
             for child in state.children.get(name, ()):

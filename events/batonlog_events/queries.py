@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -18,7 +17,7 @@ from batonlog_events.rules.effects import is_orphaned
 from batonlog_events.rules.offering import offers_for
 from batonlog_events.rules.outlook import Outlook
 from batonlog_events.rules.turn import Turn
-from batonlog_events.state import Handoff, State, document_key, source_key
+from batonlog_events.state import BY_AGE, Handoff, State, document_key, source_key
 from batonlog_events.verdict import Refusal, shown
 
 _INBOX_TEXT_LENGTH = 200
@@ -58,7 +57,7 @@ def answer(turn: Turn, head: Head, query: p.Query) -> Any:
             return _can(turn, query)
         case p.AgentsQuery():
             require_auditor(turn)
-            agents = state.agents.in_memory.values()
+            agents = sorted(state.agents.in_memory.values(), key=lambda agent: agent.name)
             return [p.AgentView(a.name, a.key, a.roles, a.accepts_from, a.revoked) for a in agents]
         case p.GrantsQuery():
             return _grants(turn)
@@ -109,12 +108,12 @@ def document(turn: Turn, query: p.DocumentQuery) -> p.DocumentView:
 
 def _approvals(turn: Turn, everyones: bool) -> Iterator[ApprovalSet]:
     state = turn.state
-    for handoff_id, digests in state.approvals_in.items():
-        for approval in map(state.approvals.__getitem__, digests):
-            if roles_missing(turn, approval, state.open[handoff_id]) and (
-                everyones or roles_as_approver(state, turn.author, approval)
-            ):
-                yield approval
+    waiting = (state.approvals[digest] for some in state.approvals_in.values() for digest in some)
+    for approval in sorted(waiting, key=BY_AGE):
+        if roles_missing(turn, approval, state.open[approval.handoff]) and (
+            everyones or roles_as_approver(state, turn.author, approval)
+        ):
+            yield approval
 
 
 def _item(kind: Any, handoff: Handoff, text: str) -> p.InboxItem:
@@ -135,8 +134,9 @@ def _inbox(turn: Turn) -> Iterator[p.InboxItem]:
     for approval in _approvals(turn, everyones=False):
         text = f"{approval.key}: {approval.action} on {approval.object}"
         yield _item("approval", state.open[approval.handoff], text)
-    for run in state.effects.in_memory.values():
-        if is_orphaned(state, run) and views.effect_view(state, run).owner == me:
+    in_doubt = (run for run in state.effects.in_memory.values() if is_orphaned(state, run))
+    for run in sorted(in_doubt, key=BY_AGE):
+        if views.effect_view(state, run).owner == me:
             text = f"{run.key}: {run.action} on {run.object}"
             yield _item("doubt", state.handoffs[run.handoff], text)
     for handoff in _oldest_first(state, state.questions.get(me, ())):
@@ -154,7 +154,7 @@ def _inbox(turn: Turn) -> Iterator[p.InboxItem]:
 
 
 def _oldest_first(state: State, handoff_ids: Iterable[str]) -> list[Handoff]:
-    return sorted(map(state.open.__getitem__, handoff_ids), key=attrgetter("seq"))
+    return sorted(map(state.open.__getitem__, handoff_ids), key=BY_AGE)
 
 
 def _grants(turn: Turn) -> list[p.GrantView]:
@@ -163,7 +163,7 @@ def _grants(turn: Turn) -> list[p.GrantView]:
     everyones = access.is_auditor(state, turn.author)
     return [
         p.GrantView(g.grant, g.to, g.action, g.object, g.may, g.approval, g.expires_at)
-        for g in state.grants.in_memory.values()
+        for g in sorted(state.grants.in_memory.values(), key=BY_AGE)
         if not g.revoked
         and (g.expires_at is None or turn.now < g.expires_at)
         and (everyones or g.to in mine)

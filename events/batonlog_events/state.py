@@ -2,6 +2,7 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any
 
 from msgspec import field
@@ -32,6 +33,8 @@ ADMIN = "admin"
 # The built-in agent that carries routes through their steps.
 ROUTER = "batonlog-router"
 ROLE_PREFIX = "role:"
+# Rows in memory have no order of their own: it changes with shelving and restarts.
+BY_AGE = attrgetter("seq")
 
 
 class Evidence(Stored):

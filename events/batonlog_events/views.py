@@ -19,7 +19,7 @@ from batonlog_events.protocol import (
 from batonlog_events.rules.access import on_behalf_of
 from batonlog_events.rules.effects import is_orphaned
 from batonlog_events.rules.outlook import Outlook
-from batonlog_events.state import ADMIN, Handoff, State, case_key
+from batonlog_events.state import ADMIN, BY_AGE, Handoff, State, case_key
 
 _NULL = Raw(b"null")
 
@@ -186,6 +186,7 @@ def handoff_view(state: State, handoff: Handoff) -> HandoffView:
     ending = change(state, handoff, status)
     late = [(s.by, content(state, s.by, s.event)) for s in handoff.story if s.kind == "late_result"]
     dues = (status.accept_by if status.state == "offered" else 0, status.complete_by)
+    approvals = map(state.approvals.__getitem__, state.approvals_in.get(opened.handoff, ()))
     return HandoffView(
         id=opened.handoff,
         author=opened.author,
@@ -215,8 +216,8 @@ def handoff_view(state: State, handoff: Handoff) -> HandoffView:
             for key in state.running_in.get(opened.handoff, ())
         ],
         awaiting_approval=[
-            digest
-            for digest in state.approvals_in.get(opened.handoff, ())
-            if state.approvals[digest].status == "pending"
+            approval.digest
+            for approval in sorted(approvals, key=BY_AGE)
+            if approval.status == "pending"
         ],
     )
