@@ -55,3 +55,24 @@ def test_damage_that_sqlite_reports_oddly_counts_as_damage(tmp_path, place):
     path.write_bytes(data)
     with pytest.raises(sqlite3.DatabaseError, match=f"its {place} is damaged"):
         SqliteStore(path)
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        "UPDATE resident_keys SET key = 'other'",
+        "UPDATE sources SET key = CAST(key AS BLOB)",
+        "UPDATE sources SET number = NULL",
+    ],
+)
+def test_a_damaged_key_or_place_is_not_taken_for_a_missing_row(tmp_path, harm):
+    with closing(SqliteStore(path := tmp_path / "store.sqlite")) as store:
+        state = load_state(store)
+        state.keys.put("key", "ann")
+        state.sources.put("uri", "1")
+        store.shelve(state, {})
+        store.save(state, Head())
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute(harm)
+    with closing(SqliteStore(path)) as store, pytest.raises(sqlite3.DatabaseError):
+        load_state(store).sources.get("uri")

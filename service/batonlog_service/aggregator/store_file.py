@@ -15,7 +15,7 @@ from typing import Any
 from zlib import crc32
 
 # Raise this when a stored row changes its meaning; older stores are then rebuilt.
-_VERSION = 3
+_VERSION = 4
 _ROWS_PER_STATEMENT = (2048, 128, 8, 1)
 
 
@@ -38,13 +38,13 @@ def _connect(path: Path, cache_mib: int) -> sqlite3.Connection:
     return db
 
 
-def _checksummed(data: bytes) -> bytes:
-    return data + crc32(data).to_bytes(4)
+def _checksummed(key: object, data: bytes) -> bytes:
+    return data + crc32(data, crc32(str(key).encode())).to_bytes(4)
 
 
-def _verified(stored: object) -> bytes:
-    """SQLite does not notice a flipped bit in a value."""
-    if not isinstance(stored, bytes) or _checksummed(stored[:-4]) != stored:
+def _verified(key: object, stored: object) -> bytes:
+    """SQLite does not notice a flipped bit in a key or a value."""
+    if not isinstance(stored, bytes) or _checksummed(key, stored[:-4]) != stored:
         raise sqlite3.DatabaseError("a row is missing, or does not match its checksum")
     return stored[:-4]
 
@@ -97,7 +97,9 @@ class StoreFile:
         if not (self._reader.in_transaction or self._is_writing):
             self._find("BEGIN")
         found = self._find(f"SELECT key, number FROM {index} WHERE key >= ? LIMIT 1", (key,))
-        following, number = found.fetchone() or (None, None)
+        following, number = found.fetchone() or (None, 0)
+        if not (isinstance(following, str | None) and isinstance(number, int)):
+            raise sqlite3.DatabaseError(f"its index of {index} is damaged")
         gaps[group] = key, following
         return number if following == key else None
 
@@ -111,11 +113,11 @@ class StoreFile:
 
     def value(self, table: str, key: int) -> bytes:
         row = self._find(f"SELECT value FROM {table} WHERE key = ?", (key,)).fetchone()
-        return _verified(row and row[0])
+        return _verified(key, row and row[0])
 
     def items(self, table: str) -> Iterator[tuple[Any, bytes]]:
         for key, value in self._reader.execute(f"SELECT key, value FROM {table}"):
-            yield key, _verified(value)
+            yield key, _verified(key, value)
 
     def wait_for_write(self) -> None:
         """Raises what it raised."""
@@ -139,7 +141,7 @@ class StoreFile:
         self._writing = self._thread.submit(run)
 
     def put_values(self, table: str, rows: dict[Any, bytes]) -> None:
-        self.put_numbers(table, {key: _checksummed(value) for key, value in rows.items()})
+        self.put_numbers(table, {key: _checksummed(key, value) for key, value in rows.items()})
 
     def put_numbers(self, index: str, rows: dict[Any, Any]) -> None:
         values = chain.from_iterable(rows.items())
