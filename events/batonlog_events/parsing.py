@@ -95,7 +95,9 @@ def _respelled(value: Any) -> Any:
         }
     if isinstance(value, list):
         return [_respelled(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    # A larger float may be the neighbour of the number that was written.
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+    return int(value) if is_whole else value
 
 
 def check_size(body: bytes) -> None:

@@ -168,6 +168,12 @@ def test_null_for_unset_and_a_whole_float_are_taken_as_meant(story):
     assert [late.epoch for late in view.late_results] == [1]
 
 
+def test_a_whole_float_is_not_rounded_into_another_version(story):
+    body = b'{"type":"source","id":"%s","uri":"x:y","version":%s}'
+    assert story.send_bytes("admin", body % (b"a", b"9007199254740991.0")).code == "ok"
+    assert story.send_bytes("admin", body % (b"b", b"9007199254740993.0")).code == "invalid_event"
+
+
 def nested(depth):
     return "[" * depth + "]" * depth
 
