@@ -11,6 +11,8 @@ from typing import Any
 _PR_SET_PDEATHSIG = 1
 # Where there is no parent-death signal, a shell waits for our end of its input to close.
 _WATCH_INPUT = 'exec 9<&0; (read _ <&9; kill -9 $$) >/dev/null 2>&1 & exec "$@"'
+# A terminal stops a background group that reads it, or with `stty tostop` one that writes to it.
+_IGNORE_TERMINAL = "trap '' TTIN TTOU; "
 
 
 def spawn(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
@@ -19,12 +21,15 @@ def spawn(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
     # own session: Linux shares the processor equally between those, whatever their priorities.
     options |= {"stdin": subprocess.PIPE, "process_group": 0}
     if sys.platform != "linux":
-        return subprocess.Popen(["/bin/sh", "-c", _WATCH_INPUT, "sh", *command], **options)
+        script = _IGNORE_TERMINAL + _WATCH_INPUT
+        return subprocess.Popen(["/bin/sh", "-c", script, "sh", *command], **options)
     prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
 
-    def die_with_parent() -> None:
+    def prepare() -> None:
+        signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+        signal.signal(signal.SIGTTOU, signal.SIG_IGN)
         prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != parent:
             os._exit(1)
 
-    return subprocess.Popen(command, preexec_fn=die_with_parent, **options)
+    return subprocess.Popen(command, preexec_fn=prepare, **options)
