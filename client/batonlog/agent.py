@@ -1,11 +1,13 @@
 """The front door: one agent's connection to its workspace."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from types import TracebackType
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
+from weakref import WeakSet
 
 from batonlog import documents, tracing
 from batonlog.credentials import Address, PathLike
@@ -27,6 +29,16 @@ Answer = TypeVar("Answer")
 Function = TypeVar("Function", bound=Handler)
 
 _CONNECT_SECONDS = 5.0
+_agents: "WeakSet[Agent]" = WeakSet()
+
+
+def _forget_threads() -> None:
+    """A forked child has its parent's thread ID, and a copy of its loop that seems to run."""
+    for agent in _agents:
+        agent._thread = 0
+
+
+os.register_at_fork(after_in_child=_forget_threads)
 
 
 class OfferTerms(TypedDict, total=False):
@@ -75,6 +87,7 @@ class Agent:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread = 0
         self._handler: tuple[Handler, HandlerOptions] | None = None
+        _agents.add(self)
 
     @property
     def name(self) -> str:
@@ -112,8 +125,8 @@ class Agent:
         if (loop := asyncio.get_running_loop()) is not self._loop:
             if self._connection and self._loop and not self._loop.is_closed():
                 raise RuntimeError(
-                    "this agent is connected in another event loop; use one agent for each loop, "
-                    "or a BlockingAgent, which threads can share"
+                    "this agent is connected in another event loop; use one agent for each loop "
+                    "and process, or a BlockingAgent, which threads can share"
                 )
             self._loop, self._connection, self._connecting = loop, None, asyncio.Lock()
         self._thread = threading.get_ident()

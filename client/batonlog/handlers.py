@@ -43,8 +43,9 @@ def require_result(returned: Any) -> None:
 
 def annotated_payload(handler: Handler) -> Any:
     """The `Order` of `def handle(task: Task[Order])`. No other annotation need resolve."""
-    hint = next(iter(inspect.signature(handler).parameters.values())).annotation
-    if isinstance(hint, str) and "Task[" in hint:
+    # A decorator may have wrapped a function that takes no argument.
+    hint = next((p.annotation for p in inspect.signature(handler).parameters.values()), None)
+    if get_origin(hint) in (Task, BlockingTask) or (isinstance(hint, str) and "Task[" in hint):
         names = {"Task": Task, "BlockingTask": BlockingTask, "Any": Any}
         names |= getattr(inspect.unwrap(handler), "__globals__", {})
         try:

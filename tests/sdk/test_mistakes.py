@@ -1,7 +1,9 @@
 """What newcomers get wrong: it works anyway, or the error names the cause."""
 
 import asyncio
+import functools
 import gc
+import os
 
 import pytest
 
@@ -27,6 +29,19 @@ def test_an_agent_outlives_an_event_loop_in_which_it_was_not_closed(shared, uniq
 async def test_an_agent_is_not_shared_by_two_running_loops(ann):
     with pytest.raises(RuntimeError, match="another event loop"):
         await asyncio.to_thread(lambda: asyncio.run(ann.inbox()))
+    assert await ann.inbox() == []
+
+
+async def test_a_forked_child_does_not_use_its_parents_connection(ann):
+    assert await ann.inbox() == []
+    if (child := os.fork()) == 0:
+        try:
+            asyncio.run(asyncio.wait_for(ann.inbox(), 1))
+        except RuntimeError as error:
+            os._exit(0 if "each loop and process" in str(error) else 1)
+        finally:
+            os._exit(1)
+    assert (await asyncio.to_thread(os.waitpid, child, 0))[1] == 0
     assert await ann.inbox() == []
 
 
@@ -59,7 +74,11 @@ def test_a_payload_type_is_checked_or_its_absence_is_named():
 
     def unresolved(task: "Task[NotImportedHere]"): ...  # noqa: F821
 
+    def quoted(task: Task[list["int"]]): ...
+
     assert annotated_payload(resolved) is int
+    assert annotated_payload(quoted) == list[int]
+    assert annotated_payload(functools.wraps(lambda: None)(lambda task: None)) is None
     with pytest.raises(TypeError, match="NotImportedHere"):
         annotated_payload(unresolved)
 
