@@ -196,3 +196,13 @@ def test_an_export_is_not_written_to_a_file_named_dash(shared, tmp_path, monkeyp
     done = shared.cli("export", "-")
     assert done.returncode == 1 and "name a file" in done.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [("publish <&-", 0), ("inbox --json >&-", 0), ("show none <&- >&- 2>&-", 1)],
+)
+def test_a_closed_standard_stream_counts_as_the_null_device(shared, command, status):
+    shell = ["sh", "-c", f'exec "$@" {command}', "sh", *BATONLOG]
+    done = subprocess.run(shell, env=shared.env, capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (status, b"")

@@ -1,6 +1,7 @@
 """The `batonlog` command. A command's module is imported only when that command is run."""
 
 import io
+import os
 import sys
 from importlib import import_module
 
@@ -64,6 +65,15 @@ def _command(name: str) -> click.Command:
     return command
 
 
+def _fill_closed_streams() -> None:
+    """A closed one counts as the null device. Else a socket would get its number, and our text."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            # In this order, each gets its own number: the lowest that is free.
+            os.set_inheritable(descriptor := os.open(os.devnull, os.O_RDWR), True)
+            setattr(sys, name, os.fdopen(descriptor, mode, errors="replace", closefd=False))
+
+
 class _Commands(click.Group):
     def list_commands(self, context: click.Context) -> list[str]:
         return list(_MODULES)
@@ -84,6 +94,7 @@ class _Commands(click.Group):
 
     def invoke(self, context: click.Context) -> None:
         """Turns what any command returns or raises into its exit status."""
+        _fill_closed_streams()
         try:
             status = super().invoke(context)
             sys.stdout.flush()
