@@ -1,6 +1,7 @@
 """The processes that `serve` keeps running."""
 
 import asyncio
+import signal
 import subprocess
 import threading
 from collections.abc import Sequence
@@ -9,6 +10,12 @@ from contextlib import suppress
 from batonlog.spawning import spawn
 
 _STOP_SECONDS = 5.0
+
+
+def stopping_signals() -> list[signal.Signals]:
+    """A closed terminal is one of them, except under `nohup`."""
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
 
 
 class Child:

@@ -4,7 +4,6 @@ import asyncio
 import fcntl
 import logging
 import os
-import signal
 import socket
 import sys
 import time
@@ -17,7 +16,7 @@ import msgspec
 
 from batonlog_service.broker.embedded import configure_broker, require_server
 from batonlog_service.broker.recovery import restart_after_full_disk
-from batonlog_service.children import Child
+from batonlog_service.children import Child, stopping_signals
 from batonlog_service.endpoints import LOOPBACK, Endpoint
 from batonlog_service.router import BuiltInRouter
 from batonlog_service.workspace import EXIT_FATAL, Fatal, Workspace, write_private
@@ -92,7 +91,7 @@ class Supervisor:
     async def run(self, on_ready: Callable[[Running], None]) -> None:
         """Until a signal ends it. Raises `Fatal` if a child can't go on."""
         loop = asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in stopping_signals():
             loop.add_signal_handler(number, self._ended.set)
         self._attend(self._start(on_ready))
         try:
@@ -136,6 +135,9 @@ class Supervisor:
         with _bound(self._port, "--port") as probe:
             address = f"{LOOPBACK}:{probe.getsockname()[1]}"
         self.running.urls = [f"nats://{address}"]
+        if (os.cpu_count() or 1) <= 2:
+            # Beside our Python processes, Go's second thread would mostly spin.
+            os.environ.setdefault("GOMAXPROCS", "1")
         self._keep("nats", configure_broker(server, self._workspace, address))
 
     def _start_web(self) -> None:

@@ -2,8 +2,11 @@
 
 import asyncio
 import json
+import re
 import shutil
 import signal
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -138,6 +141,18 @@ async def test_a_repeat_is_known_after_it_has_left_memory_and_the_brokers_window
         assert (await admin.query(StatusQuery(), StatusView)).open_handoffs == len(events)
     assert [(v.seq, v.duplicate) for v in again] == [(v.seq, True) for v in first[::50]]
     assert (changed.outcome, changed.differs) == ("conflict", ["to"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_under_nohup_serve_outlives_its_terminal(tmp_path):
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        with Service(tmp_path / "workspace") as service:
+            status = Path(f"/proc/{service.running.pids['serve']}/status").read_text()
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    [ignored] = re.findall(r"SigIgn:\s*(\w+)", status)
+    assert int(ignored, 16) & 1 << (signal.SIGHUP - 1)
 
 
 async def test_serve_locks_its_folder_survives_a_new_admin_key_and_stops_on_ctrl_c(own):

@@ -1,6 +1,5 @@
 """The nats-server of a workspace that has no cluster."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -22,6 +21,4 @@ def configure_broker(server: Path, workspace: Workspace, listen: str) -> list[st
         workspace.authority, folder, listen=listen, logfile_size_limit=16 * MIB, logfile_max_num=2
     )
     write_private(path := folder / "nats.conf", config.encode())
-    # On two cores, shared with our Python processes, Go's second thread mostly spins.
-    threads = ["env", "GOMAXPROCS=1"] if (os.cpu_count() or 1) <= 2 else []
-    return [*threads, str(server), "-c", str(path), "-l", str(folder / "nats.log")]
+    return [str(server), "-c", str(path), "-l", str(folder / "nats.log")]

@@ -10,6 +10,7 @@ import click
 
 from batonlog.threads import run_loop
 from batonlog_events.state import ADMIN
+from batonlog_service.children import stopping_signals
 from batonlog_service.demo import tour
 from batonlog_service.scratch import Service, scratch_service
 from batonlog_service.web.console.logins import Logins
@@ -19,7 +20,7 @@ from batonlog_service.workspace import Fatal
 def _keep_open(service: Service) -> None:
     link = Logins(service.workspace).link(service.running.http, ADMIN)
     # Each of these then ends the demo as Ctrl-C does, and its folder is removed.
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in stopping_signals():
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         click.secho("\nThe console", bold=True)
