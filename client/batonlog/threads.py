@@ -26,6 +26,8 @@ _LOOK_SECONDS = 1.0
 def run_loop(main: Coroutine[Any, Any, Value]) -> Value:
     # What has been imported stays for good; without this every full collection scans it again.
     gc.freeze()
+    # A batch makes thousands of objects and no cycles; collecting within each only costs time.
+    gc.set_threshold(50_000)
     # Freeing one large block makes glibc keep buffers of up to that size, instead of asking the
     # kernel for fresh pages for each message.
     bytes(16 * MIB)

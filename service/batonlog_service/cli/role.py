@@ -1,6 +1,5 @@
 """One of the service's processes, by itself."""
 
-import gc
 import logging
 import os
 import re
@@ -130,8 +129,6 @@ async def _run_router(workspace: Workspace, on_ready: Callable[[], None]) -> Non
 def _run_role(run: Callable[[], Coroutine[Any, Any, None]]) -> int:
     # Every role is safe to kill at any moment, so stopping needs no ceremony.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    # Batches make many objects and no cycles; collecting that often would only cost time.
-    gc.set_threshold(100_000, 20, 20)
     try:
         run_loop(run())
     except Fatal as error:
