@@ -24,9 +24,18 @@ def resident_mb(pid):
     )
 
 
-def cpu_seconds(pids):
-    tasks = (path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
-    return sum(int(path.read_text().split()[0]) for path in tasks) / 1e9
+def cpu_seconds(pid):
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+async def cpu_percent(pids, seconds):
+    before = {name: cpu_seconds(pid) for name, pid in pids.items()}
+    await asyncio.sleep(seconds)
+    used = {name: (cpu_seconds(pid) - before[name]) / seconds for name, pid in pids.items()}
+    return {
+        name: round(100 * part, 2) for name, part in (used | {"all": sum(used.values())}).items()
+    }
 
 
 def bytes_in(folder):
@@ -100,19 +109,15 @@ async def main(service, options):
             for events in options.events:
                 sizes.append(await grow_to(events, service, sender, admin, options))
                 print(json.dumps(sizes[-1]), flush=True)
-            await asyncio.sleep(options.seconds)
-            pids = service.running.pids.values()
-            before = cpu_seconds(pids)
-            await asyncio.sleep(options.seconds)
-            idle = (cpu_seconds(pids) - before) / options.seconds
-    return {"sizes": sizes, "idle_cpu_percent": round(idle * 100, 2)}
+            idle = [await cpu_percent(service.running.pids, options.seconds) for _ in range(4)]
+    return {"sizes": sizes, "idle_cpu_percent": idle}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, nargs="+", default=[300_000, 3_000_000])
     parser.add_argument("--window", type=int, default=250_000, help="the last events, timed")
-    parser.add_argument("--seconds", type=float, default=20, help="of idling")
+    parser.add_argument("--seconds", type=float, default=20, help="of each of four idle spells")
     parser.add_argument("--peers", type=Path, help="setup.sh's folder, to time a peer's replay too")
     options = parser.parse_args()
     with scratch_service() as service:
