@@ -1,7 +1,7 @@
 """The ledger's format: signed records, each chained to the one before by its hash."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
 from hashlib import sha256
 from typing import TypeVar
@@ -119,25 +119,31 @@ class RawRecord(Stored):
     resumed: bool = False
 
 
-class _Zstd(threading.local):
-    """A context takes longer to make than a small record to pack, and threads can't share one."""
-
-    def __init__(self) -> None:
-        self.compress = zstandard.ZstdCompressor(level=1).compress
-        self.decompress = zstandard.ZstdDecompressor().decompress
-
-
 AnyRecord = TypeVar("AnyRecord", Record, RawRecord)
-_zstd = _Zstd()
+Context = TypeVar("Context")
+_compressors: list[zstandard.ZstdCompressor] = []
+_decompressors: list[zstandard.ZstdDecompressor] = []
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Record).decode
 _decode_raw = msgspec.msgpack.Decoder(RawRecord).decode
 _decode_entry = msgspec.msgpack.Decoder(Entry).decode
 
 
+@contextmanager
+def _borrowed(spare: list[Context], make: Callable[[], Context]) -> Iterator[Context]:
+    """A context takes longer to make than a small record to pack, and threads can't share one."""
+    try:
+        context = spare.pop()
+    except IndexError:
+        context = make()
+    yield context
+    spare.append(context)
+
+
 def pack(content: bytes, signature: bytes) -> bytes:
     """A record as it is stored. Hash and signature are of the content, however it is packed."""
-    return _HEADER + signature + _zstd.compress(content)
+    with _borrowed(_compressors, lambda: zstandard.ZstdCompressor(level=1)) as zstd:
+        return _HEADER + signature + zstd.compress(content)
 
 
 def unpack(data: bytes) -> tuple[bytes, bytes]:
@@ -149,7 +155,8 @@ def unpack(data: bytes) -> tuple[bytes, bytes]:
     try:
         if not 0 < zstandard.frame_content_size(packed) <= BROKER_PAYLOAD_BYTES_MAX * 4:
             raise ValueError("its size is not that of a record")
-        content = _zstd.decompress(packed, allow_extra_data=False)
+        with _borrowed(_decompressors, zstandard.ZstdDecompressor) as zstd:
+            content = zstd.decompress(packed, allow_extra_data=False)
     except zstandard.ZstdError as error:
         raise ValueError(str(error)) from None
     return content, data[len(_HEADER) : _CONTENT_START]
